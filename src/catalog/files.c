@@ -151,8 +151,7 @@ static tl_file_format format_of_file(tl_ctx *ctx, const char *path)
     return format;
 }
 
-/* TL_COMPRESSED is only for what holds data, or is named so. */
-static tl_file_format format_of(tl_ctx *ctx, const char *path)
+tl_file_format tl_files_format(tl_ctx *ctx, const char *path)
 {
     if (tl_path_is_folder(path))
         return tl_zarr_exists(path) ? TL_ZARR : TL_NO_FORMAT;
@@ -203,7 +202,7 @@ bool tl_files_hold_data(tl_ctx *ctx, const char *path)
                          : tl_path_is_folder(path);
     if (is_folder || is_pattern(path) || tl_signature_named_as_data(ctx, path))
         return true;
-    tl_file_format format = format_of(ctx, path);
+    tl_file_format format = tl_files_format(ctx, path);
     return format == TL_ZIP ? zip_holds_data(ctx, path) : format != TL_NO_FORMAT;
 }
 
@@ -274,7 +273,7 @@ static void collect_entries(tl_ctx *ctx, collector *c, const char *path)
 /* Passes over what is no data, such as notes and indexes. */
 static bool collect_file(tl_ctx *ctx, const char *path, void *payload)
 {
-    tl_file_format format = format_of(ctx, path);
+    tl_file_format format = tl_files_format(ctx, path);
     if (format == TL_ZIP)
         collect_entries(ctx, payload, path);
     else if (format != TL_NO_FORMAT)

@@ -18,6 +18,9 @@ bool tl_files_is_passed_over(tl_ctx *ctx, const char *path);
  * Of an address: whether it is a file or a Zarr store. */
 bool tl_files_exist(tl_ctx *ctx, const char *path);
 
+/* Of a file or a folder. TL_COMPRESSED is only for what holds data, or is named so. */
+tl_file_format tl_files_format(tl_ctx *ctx, const char *path);
+
 /* Returns the path of a file that a library can open: the path itself or, if that is remote or compressed and
  * holds netCDF, HDF5 or GRIB, a local and unpacked copy that goes with the scope. */
 const char *tl_files_plain(tl_ctx *ctx, const char *path);

@@ -108,8 +108,7 @@ static const char *with(tl_ctx *ctx, const char *definition, const char *name, d
     return definition && isfinite(value) ? tl_format(ctx, "%s +%s=%.17g", definition, name, value) : NULL;
 }
 
-/* A mapping without a figure lies on WGS 84. */
-static const char *with_figure(tl_ctx *ctx, const char *definition, const json_t *mapping)
+tl_figure tl_cf_maps_figure(const json_t *mapping)
 {
     const double wgs84_major = 6378137, wgs84_inverse_flattening = 298.257223563;
     double stated = number(mapping, "semi_major_axis", number(mapping, "earth_radius", NAN));
@@ -118,8 +117,15 @@ static const char *with_figure(tl_ctx *ctx, const char *definition, const json_t
     double flattening = inverse_flattening > 0 ? 1 / inverse_flattening : 0;
 
     double major = isnan(stated) ? wgs84_major : stated;
-    double minor = number(mapping, "semi_minor_axis", major * (1 - flattening));
-    return minor > 0 && minor <= major ? with(ctx, with(ctx, definition, "a", major), "b", minor) : NULL;
+    return (tl_figure){.major = major, .minor = number(mapping, "semi_minor_axis", major * (1 - flattening))};
+}
+
+static const char *with_figure(tl_ctx *ctx, const char *definition, const json_t *mapping)
+{
+    tl_figure figure = tl_cf_maps_figure(mapping);
+    if (!(figure.minor > 0 && figure.minor <= figure.major))
+        return NULL;
+    return with(ctx, with(ctx, definition, "a", figure.major), "b", figure.minor);
 }
 
 /* A mapping names the axis that sweeps, or the other one, which is fixed. */

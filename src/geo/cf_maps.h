@@ -43,6 +43,14 @@ const char *tl_cf_maps_definition(tl_ctx *ctx, const tl_cf_map *map, const json_
 /* The map's meridian in degrees east of Greenwich, or NaN. */
 double tl_cf_maps_meridian(const tl_cf_map *map, const json_t *mapping);
 
+/* The Earth's semi-axes, in metres. */
+typedef struct {
+    double major, minor;
+} tl_figure;
+
+/* A mapping without a figure lies on WGS 84. */
+tl_figure tl_cf_maps_figure(const json_t *mapping);
+
 /* These make mappings. The second returns NULL unless both angles are finite. */
 json_t *tl_cf_maps_geographic(tl_ctx *ctx);
 json_t *tl_cf_maps_rotated(tl_ctx *ctx, double south_pole_latitude, double south_pole_longitude);

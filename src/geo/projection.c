@@ -171,6 +171,14 @@ json_t *tl_projection_for_netcdf(tl_ctx *ctx, const json_t *mapping)
     return copy;
 }
 
+json_t *tl_projection_of_dataset(tl_ctx *ctx, const json_t *attributes)
+{
+    const json_t *mapping = tl_json_at(attributes, TL_MAPPING_KEY);
+    if (!mapping)
+        mapping = tl_proj_string_parse(ctx, tl_json_string(attributes, "proj_string", "")).attributes;
+    return tl_projection_for_netcdf(ctx, mapping);
+}
+
 bool tl_projection_is_angular(const tl_projection *projection)
 {
     return projection->angular;

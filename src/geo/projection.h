@@ -27,6 +27,10 @@ tl_grid_mapping tl_projection_parse_wkt(tl_ctx *ctx, const char *wkt);
  * its well-known text too, which is what other programs read. */
 json_t *tl_projection_for_netcdf(tl_ctx *ctx, const json_t *mapping);
 
+/* The same for the mapping among a dataset's attributes, or for the PROJ string that anemoi-datasets keeps
+ * there. */
+json_t *tl_projection_of_dataset(tl_ctx *ctx, const json_t *attributes);
+
 /* Whether x and y are degrees, and not metres. */
 bool tl_projection_is_angular(const tl_projection *projection);
 

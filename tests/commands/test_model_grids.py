@@ -275,3 +275,15 @@ def test_a_centre_s_own_grid_template_is_named():
     start = int(decoded(bytes(content), "offsetSection3")[0][0])
     content[start + 12 : start + 14] = (40000).to_bytes(2)
     assert "own template, 3.40000" in refusal(write("in.grib", content))
+
+
+def test_a_reduced_globe_that_ends_with_its_last_row():
+    """As ARPEGE's does. Its rows at the poles have 20 points."""
+    values = np.arange(6114.0)
+    north, east = decoded(message(values, "reduced_gg_pl_32_grib2"), "latitudes", "longitudes")
+    result = made(
+        write("in.grib", message(values, "reduced_gg_pl_32_grib2", longitudeOfLastGridPointInDegrees=342))
+    )
+    np.testing.assert_allclose([result.latitudes, result.longitudes], [north, east], atol=1e-9)
+    short = message(values, "reduced_gg_pl_32_grib2", longitudeOfLastGridPointInDegrees=300)
+    assert "cannot place" in refusal(write("short.grib", short))

@@ -1,5 +1,7 @@
 """Every map of CF and other maps of PROJ, against pyproj: places, winds, GRIB, and forecasts."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pyproj
@@ -8,7 +10,7 @@ import tl
 import xarray as xr
 from test_grib_files import write
 from test_misread import TINY, globe, made, refusal
-from weather import HOUR, START, message
+from weather import HOUR, START, decoded, message
 
 ROWS, COLUMNS, STEP = 6, 7, 2000.0
 U, V = np.random.default_rng(0).normal(size=(2, 4, ROWS, COLUMNS)).astype("f4")
@@ -251,3 +253,10 @@ def test_a_forecast_has_the_mapping_of_its_data():
                 written(*np.meshgrid(file.x, file.y), inverse=True), grid.places(), atol=1e-7
             )
             assert grid is swiss or {key: file.crs.attrs[key] for key in mapping} == mapping
+
+        if grid is azimuthal:
+            tl.run("forecast", run["checkpoint"], *words[:-1], "--output=f.grib2", build=tl.PLAIN)
+            keys = ("gridDefinitionTemplateNumber", "latitudes", "longitudes")
+            template, north, east = decoded(Path("f.grib2").read_bytes(), *keys)
+            assert template[0] == 140
+            np.testing.assert_allclose([north, east], [grid.north.ravel(), grid.east.ravel()], atol=1e-5)

@@ -102,8 +102,8 @@ static void assert_round_trip(field given, const char *keys)
         indices[i] = (float)i;
         given.longitudes[i] = fmod(given.longitudes[i] + 720, 360);
     }
-    tl_grib_writer *grid =
-        tl_grib_writer_new(ctx, given.latitudes, given.longitudes, given.count, given.rows, given.columns);
+    tl_grib_writer *grid = tl_grib_writer_new(
+        ctx, (tl_places){given.latitudes, given.longitudes, given.count, given.rows, given.columns}, NULL);
     if (!tl_ok(ctx))
         fail_msg("%s, %zu by %zu: %s", keys, given.rows, given.columns, ctx->message);
     codes_handle *message = written(grid, (request){&temperature, START, HOUR, HOUR, 0, 0}, indices);
@@ -250,7 +250,8 @@ static void other_points_are_refused(void **state)
     (void)state;
     field all = made("GRIB2", "");
     all.latitudes[35] += 0.1;
-    assert_null(tl_grib_writer_new(ctx, all.latitudes, all.longitudes, all.count, all.rows, all.columns));
+    assert_null(tl_grib_writer_new(
+        ctx, (tl_places){all.latitudes, all.longitudes, all.count, all.rows, all.columns}, NULL));
     assert_error("would move a point by 11.1 km); write netCDF");
     tl_random random = tl_random_stream(2, 0);
     for (size_t count = 1; count < 100; count++) {
@@ -259,15 +260,18 @@ static void other_points_are_refused(void **state)
             all.latitudes[i] = count % 3 ? 15.0 * (double)tl_random_index(&random, 13) - 90 : 0;
             all.longitudes[i] = count % 9 ? 15.0 * (double)tl_random_index(&random, 24) : 0;
         }
-        assert_null(tl_grib_writer_new(ctx, all.latitudes, all.longitudes, count, count % 5 ? 0 : 5,
-                                       count % 5 ? 0 : count / 5));
+        assert_null(tl_grib_writer_new(
+            ctx,
+            (tl_places){all.latitudes, all.longitudes, count, count % 5 ? 0 : 5, count % 5 ? 0 : count / 5},
+            NULL));
         assert_error("write netCDF");
     }
 }
 
 static tl_grib_writer *small_grid(void)
 {
-    return tl_grib_writer_new(ctx, (double[]){51, 51, 50, 50}, (double[]){1, 2, 1, 2}, 4, 2, 2);
+    return tl_grib_writer_new(ctx, (tl_places){(double[]){51, 51, 50, 50}, (double[]){1, 2, 1, 2}, 4, 2, 2},
+                              NULL);
 }
 
 static tl_grib_writer *grid_of_centre(long centre)

@@ -19,6 +19,38 @@ static void place_by_projection(tl_projection *projection, tl_lattice *lattice)
     }
 }
 
+/* Météo-France gives the last point of a reduced grid's last row as its last longitude. ecCodes expects that
+ * of the longest row, and would take the globe for an area with fewer points. */
+static void close_reduced_rows(tl_ctx *ctx, codes_handle *h, size_t count)
+{
+    size_t n_rows = 0;
+    if (codes_get_size(h, "pl", &n_rows) != 0 || n_rows == 0 || n_rows > count)
+        return;
+    long *sizes = TL_NEW(ctx, long, n_rows);
+    check_status(ctx, codes_get_long_array(h, "pl", sizes, &n_rows));
+    double total = 0, longest = 0, last_size = (double)sizes[n_rows - 1];
+    for (size_t row = 0; row < n_rows; row++) {
+        total += (double)sizes[row];
+        longest = fmax(longest, (double)sizes[row]);
+    }
+
+    const double rounding = 2e-3;
+    double first = key_double(h, "longitudeOfFirstGridPointInDegrees", NAN);
+    double width = key_double(h, "longitudeOfLastGridPointInDegrees", NAN) - first;
+    bool ends_with_last_row = last_size > 1 && fabs(remainder(width + 360 / last_size, 360)) < rounding;
+    if (total == (double)count && ends_with_last_row && last_size < longest)
+        check_status(ctx,
+                     codes_set_double(h, "longitudeOfLastGridPointInDegrees", first + 360 - 360 / longest));
+}
+
+/* Where an area has fewer points than its field has values, ecCodes leaves the rest at 0, 0. */
+static bool ends_unplaced(const tl_lattice *lattice)
+{
+    size_t n = lattice->count;
+    return n > 1 && lattice->latitudes[n - 1] == 0 && lattice->longitudes[n - 1] == 0 &&
+           lattice->latitudes[n - 2] == 0 && lattice->longitudes[n - 2] == 0;
+}
+
 static bool place_by_eccodes(tl_ctx *ctx, const codes_handle *h, tl_lattice *lattice)
 {
     codes_handle *plain = tl_own(ctx, codes_handle_clone(h), delete_handle);
@@ -30,10 +62,12 @@ static bool place_by_eccodes(tl_ctx *ctx, const codes_handle *h, tl_lattice *lat
         if (key_long(plain, flags[i], 0))
             check_status(ctx, codes_set_long(plain, flags[i], 0));
 
+    close_reduced_rows(ctx, plain, lattice->count);
+
     size_t n_latitudes = lattice->count, n_longitudes = lattice->count;
     return codes_get_double_array(plain, "latitudes", lattice->latitudes, &n_latitudes) == 0 &&
            codes_get_double_array(plain, "longitudes", lattice->longitudes, &n_longitudes) == 0 &&
-           n_latitudes == lattice->count && n_longitudes == lattice->count;
+           n_latitudes == lattice->count && n_longitudes == lattice->count && !ends_unplaced(lattice);
 }
 
 /* ecCodes takes the first point of a map for its south-western corner, whichever way the scan goes. It draws

@@ -3,6 +3,7 @@
 
 #include "forecast/writers/grib_message.h"
 #include "forecast/writers/tally.h"
+#include "geo/projection.h"
 
 struct tl_forecast_messages {
     /* Those of the outputs, and then those of the quantities that have probabilities. The list is NULL for a
@@ -86,13 +87,12 @@ static tl_grib_writer *open_grid(tl_ctx *ctx, const tl_cutout *grid, int p)
     const tl_part *part = &grid->parts[p];
     const tl_dataset *dataset = part->dataset;
     tl_scope scope = tl_scope_labelled(ctx, dataset->path);
-    tl_grib_writer *opened;
+    tl_places places = {dataset->latitudes, dataset->longitudes, dataset->n_points, dataset->rows,
+                        dataset->columns};
     if (p == TL_REGION)
-        opened = tl_grib_writer_new(ctx, grid->latitudes, grid->longitudes, part->count, part->rows,
-                                    part->columns);
-    else
-        opened = tl_grib_writer_new(ctx, dataset->latitudes, dataset->longitudes, dataset->n_points,
-                                    dataset->rows, dataset->columns);
+        places = (tl_places){grid->latitudes, grid->longitudes, part->count, part->rows, part->columns};
+    tl_grib_writer *opened =
+        tl_grib_writer_new(ctx, places, tl_projection_of_dataset(ctx, dataset->attributes));
     tl_scope_merge(ctx, scope);
     return opened;
 }

@@ -1,5 +1,7 @@
 #include "forecast/writers/grib_grid.h"
 
+#include "formats/store.h"
+#include "geo/projection.h"
 #include "geo/sphere.h"
 
 #define NO_GRID                                                                                              \
@@ -8,7 +10,7 @@
 #define USE_NETCDF "; write netCDF, with a name that ends in .nc"
 
 /* From WMO's code table 3.2, and its flag tables 3.3, 3.4 and 3.5. */
-enum { SPHERE_OF_GIVEN_RADIUS = 1, SPHERE_OF_USUAL_RADIUS = 6 };
+enum { SPHERE_OF_GIVEN_RADIUS = 1, SPHERE_OF_USUAL_RADIUS = 6, ELLIPSOID_OF_GIVEN_AXES = 7 };
 enum { INCREMENTS_ARE_GIVEN = 48, ROWS_GO_NORTH = 64, SOUTH_POLE_IS_ON_THE_MAP = 128 };
 
 static long millionths(double degrees)
@@ -116,6 +118,69 @@ static void set_grid(tl_ctx *ctx, codes_handle *message, const tl_grid_fit *fit)
     TL_GRIB_SET("scanningMode", is_map || fit->last[0] > fit->first[0] ? ROWS_GO_NORTH : 0);
 }
 
+static void set_figure(tl_ctx *ctx, codes_handle *message, const json_t *mapping)
+{
+    tl_figure figure = tl_cf_maps_figure(mapping);
+    if (figure.major == figure.minor) {
+        TL_GRIB_SET("shapeOfTheEarth", SPHERE_OF_GIVEN_RADIUS);
+        TL_GRIB_SET("scaleFactorOfRadiusOfSphericalEarth", 2);
+        TL_GRIB_SET("scaledValueOfRadiusOfSphericalEarth", lround(100 * figure.major));
+        return;
+    }
+    TL_GRIB_SET("shapeOfTheEarth", ELLIPSOID_OF_GIVEN_AXES);
+    TL_GRIB_SET("scaleFactorOfEarthMajorAxis", 2);
+    TL_GRIB_SET("scaledValueOfEarthMajorAxis", lround(100 * figure.major));
+    TL_GRIB_SET("scaleFactorOfEarthMinorAxis", 2);
+    TL_GRIB_SET("scaledValueOfEarthMinorAxis", lround(100 * figure.minor));
+}
+
+static tl_xy point_on(tl_projection *projection, tl_places places, size_t index)
+{
+    return tl_projection_forward(projection, (tl_lat_lon){places.latitudes[index], places.longitudes[index]});
+}
+
+/* Describes rows along the x of a Lambert azimuthal map, and sets the order and spacing of `fit`. Returns
+ * false if the mapping is another. */
+static bool set_azimuthal(tl_ctx *ctx, codes_handle *message, tl_places places, const json_t *mapping,
+                          tl_grid_fit *fit)
+{
+    const tl_cf_map *map = tl_cf_maps_for_proj("laea", false);
+    bool is_azimuthal = tl_json_has(tl_json_at(mapping, "grid_mapping_name"), map->cf_name);
+    tl_projection *projection =
+        is_azimuthal && places.rows > 1 && places.columns > 1 ? tl_projection_from_cf(ctx, mapping) : NULL;
+    if (!projection)
+        return false;
+
+    tl_xy first = point_on(projection, places, 0), last = point_on(projection, places, places.count - 1);
+    double dx = (last.x - first.x) / (double)(places.columns - 1),
+           dy = (last.y - first.y) / (double)(places.rows - 1);
+    if (!isfinite(dx + dy))
+        return false;
+    *fit = (tl_grid_fit){.order = TL_NEW(ctx, size_t, places.count),
+                         .spacing = fmin(fabs(dx), fabs(dy)) / TL_USUAL_RADIUS};
+    for (size_t p = 0; p < places.count; p++) {
+        size_t row = p / places.columns, column = p % places.columns;
+        fit->order[p] = (dy < 0 ? places.rows - 1 - row : row) * places.columns +
+                        (dx < 0 ? places.columns - 1 - column : column);
+    }
+
+    double latitude =
+        tl_array_number(&(tl_array){.attributes = mapping}, "latitude_of_projection_origin", 0, 0);
+    TL_GRIB_SET("gridDefinitionTemplateNumber", 140);
+    set_figure(ctx, message, mapping);
+    TL_GRIB_SET("Ni", places.columns);
+    TL_GRIB_SET("Nj", places.rows);
+    TL_GRIB_SET("latitudeOfFirstGridPoint", millionths(places.latitudes[fit->order[0]]));
+    TL_GRIB_SET("longitudeOfFirstGridPoint", eastwards(places.longitudes[fit->order[0]]));
+    TL_GRIB_SET("standardParallel", millionths(latitude));
+    TL_GRIB_SET("centralLongitude", millionths(remainder(tl_cf_maps_meridian(map, mapping), 360)));
+    TL_GRIB_SET("Dx", lround(1000 * fabs(dx)));
+    TL_GRIB_SET("Dy", lround(1000 * fabs(dy)));
+    TL_GRIB_SET("resolutionAndComponentFlags", INCREMENTS_ARE_GIVEN);
+    TL_GRIB_SET("scanningMode", ROWS_GO_NORTH);
+    return true;
+}
+
 /* The largest distance, in radii, between a place and where ecCodes reads it. Infinite if it cannot. */
 static double largest_shift(tl_ctx *ctx, const codes_handle *message, tl_places places, const size_t *order)
 {
@@ -139,13 +204,15 @@ static double largest_shift(tl_ctx *ctx, const codes_handle *message, tl_places 
     return largest;
 }
 
-const size_t *tl_grib_grid_set(tl_ctx *ctx, codes_handle *message, tl_places places)
+const size_t *tl_grib_grid_set(tl_ctx *ctx, codes_handle *message, tl_places places, const json_t *mapping)
 {
     size_t count = places.count;
     tl_grid_fit fit;
-    if (!tl_require(ctx, tl_grid_fit_find(ctx, places, &fit), NO_GRID USE_NETCDF, count))
-        return NULL;
-    set_grid(ctx, message, &fit);
+    if (!set_azimuthal(ctx, message, places, mapping, &fit)) {
+        if (!tl_require(ctx, tl_grid_fit_find(ctx, places, &fit), NO_GRID USE_NETCDF, count))
+            return NULL;
+        set_grid(ctx, message, &fit);
+    }
 
     /* ecCodes gives the points back only of a message that has values. */
     tl_scope scope = tl_scope_open(ctx);

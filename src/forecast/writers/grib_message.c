@@ -35,17 +35,14 @@ struct tl_grib_writer {
     double *values;      /* room for those of a message */
 };
 
-tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
-                                   size_t count, size_t rows, size_t columns)
+tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, tl_places places, const json_t *mapping)
 {
-    tl_places places = {
-        .latitudes = latitudes, .longitudes = longitudes, .count = count, .rows = rows, .columns = columns};
     tl_grib_writer *writer = TL_NEW(ctx, tl_grib_writer, 1);
     writer->blank = tl_grib_keys_new(ctx);
     writer->style = TL_USUAL_GRIB_STYLE;
-    writer->count = count;
-    writer->order = tl_grib_grid_set(ctx, writer->blank, places);
-    writer->values = TL_NEW(ctx, double, count);
+    writer->count = places.count;
+    writer->order = tl_grib_grid_set(ctx, writer->blank, places, mapping);
+    writer->values = TL_NEW(ctx, double, places.count);
     return tl_ok(ctx) ? writer : NULL;
 }
 

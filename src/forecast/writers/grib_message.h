@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "dataset/variable.h"
 #include "forecast/writers/grib_style.h"
+#include "geo/grid_fit.h"
 
 typedef struct tl_grib_writer tl_grib_writer;
 /* A message that has a grid and a parameter. ecCodes takes longer to find that than to pack most fields. */
@@ -17,10 +18,9 @@ typedef struct {
     int thresholds;
 } tl_grib_label;
 
-/* Recognises the grid from its points, in degrees; rows and columns are 0 unless they form a row-major grid.
- * Fails unless ecCodes gives each point back to within 13 m or a hundredth of their spacing. */
-tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
-                                   size_t count, size_t rows, size_t columns);
+/* Describes the grid as forecast/writers/grib_grid.h does. `mapping` is that of the points' dataset, or NULL.
+ */
+tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, tl_places places, const json_t *mapping);
 /* It holds for the templates that are made afterwards. A new writer has the usual one. */
 void tl_grib_writer_set_style(tl_grib_writer *writer, tl_grib_style style);
 /* Fails if GRIB has no parameter, level or units for the variable. */

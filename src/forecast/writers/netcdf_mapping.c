@@ -118,20 +118,11 @@ static void add_axes(tl_ctx *ctx, const tl_netcdf *file, const map *m, const int
     }
 }
 
-/* anemoi-datasets keeps a PROJ string. */
-static const json_t *stated_mapping(tl_ctx *ctx, const json_t *dataset_attributes)
-{
-    const json_t *mapping = tl_json_at(dataset_attributes, TL_MAPPING_KEY);
-    if (!mapping)
-        mapping = tl_proj_string_parse(ctx, tl_json_string(dataset_attributes, "proj_string", "")).attributes;
-    return tl_projection_for_netcdf(ctx, mapping);
-}
-
 static bool find_map(tl_ctx *ctx, tl_places places, const json_t *dataset_attributes, map *m)
 {
     if (places.rows < 2 || places.columns < 2)
         return false;
-    if (try_map(ctx, stated_mapping(ctx, dataset_attributes), places, m))
+    if (try_map(ctx, tl_projection_of_dataset(ctx, dataset_attributes), places, m))
         return true;
     tl_grid_fit fit;
     return tl_grid_fit_find(ctx, places, &fit) &&

@@ -259,6 +259,19 @@ static void read_packing(tl_composite *c)
     read_valid_range(cf, p, c->tolerance);
 }
 
+/* Zarr's writers leave out a chunk that holds only the fill value. That is plausible if the value masks a
+ * pixel, or is no echo. */
+static void settle_absence(const tl_composite *c)
+{
+    tl_array *variable = ((cf_file *)c->state)->variable;
+    if (!variable->zarr)
+        return;
+    double fill = variable->zarr->fill;
+    tl_array_unpack(variable, &fill, 1);
+    bool plausible = isnan(fill) || fabs(fill - c->no_echo) <= c->tolerance;
+    variable->absence = variable->zarr->has_fill && plausible ? TL_ABSENT_IS_FILL : TL_ABSENT_IS_LOST;
+}
+
 static void read_energy(tl_ctx *ctx, tl_composite *c)
 {
     const cf_file *cf = c->state;
@@ -289,12 +302,12 @@ static void read_quantity(tl_ctx *ctx, tl_composite *c, const tl_radar_options *
     c->zr_b = tl_array_number(cf->variable, "zr_b", 0, tl_array_number(global, "zr_b", 0, NAN));
 }
 
-void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options,
+void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, tl_store *store, const tl_radar_options *options,
                       tl_composite_sources sources)
 {
     cf_file *cf = TL_NEW(ctx, cf_file, 1);
     c->state = cf;
-    cf->store = tl_netcdf_open(ctx, c->path);
+    cf->store = store;
     if (!cf->store)
         return;
     if (tl_marks_in_attributes(cf->store->attributes) && sources == TL_OBSERVATIONS_ONLY) {
@@ -304,7 +317,8 @@ void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *opti
     }
 
     bool simulated = tl_equal(tl_json_string(cf->store->attributes, "simulation", ""), "nbody");
-    c->format = simulated ? "N-body simulation" : "CF netCDF";
+    if (simulated)
+        c->format = "N-body simulation";
     c->echo = simulated ? TL_BRIGHTNESS : TL_RAIN_RATE;
     const char *wanted = simulated && !options->variable ? tl_echoes[TL_BRIGHTNESS].name : options->variable;
     const char *setting = tl_radar_options_name(ctx, options, "variable");
@@ -319,6 +333,7 @@ void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *opti
 
     read_quantity(ctx, c, options);
     read_packing(c);
+    settle_absence(c);
     keep_chunks(c);
     read_times(ctx, c, time);
     if (simulated)

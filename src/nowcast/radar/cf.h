@@ -1,8 +1,9 @@
-/* cf.h: radar composites in CF netCDF: the variable, its times and its values. */
+/* cf.h: radar composites in the terms of CF: the variable, its times and its values. */
 #pragma once
+#include "formats/store.h"
 #include "nowcast/radar/composite.h"
 #include "nowcast/radar/options.h"
 
-/* Opens the composite's path and fills the rest, or says why the file is foreign. */
-void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options,
+/* Fills the composite from a store, or says why that is foreign. It does nothing if the store is NULL. */
+void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, tl_store *store, const tl_radar_options *options,
                       tl_composite_sources sources);

@@ -16,7 +16,7 @@ typedef struct {
 static tl_file_content probe(tl_ctx *ctx, const char *path, search *s)
 {
     tl_netcdf_lock();
-    tl_file_content content = tl_path_is_folder(path) ? TL_NO_DATA : tl_radar_reader_probe(ctx, path);
+    tl_file_content content = tl_radar_reader_probe(ctx, path);
     tl_netcdf_unlock();
     s->patience -= content == TL_SOME_DATA ? COST_OF_DATA : 1;
     return content;

@@ -4,13 +4,14 @@
 #include "base/text.h"
 #include "catalog/files.h"
 #include "nowcast/radar/cf.h"
+#include "nowcast/radar/grib_store.h"
 #include "nowcast/radar/knmi.h"
 #include "nowcast/radar/odim.h"
 #include "nowcast/radar/sevir.h"
 
 #include <math.h>
 
-typedef enum { UNKNOWN, NETCDF, NBODY, KNMI, ODIM, SEVIR } file_format;
+typedef enum { UNKNOWN, NETCDF, ZARR, GRIB, NBODY, KNMI, ODIM, SEVIR } file_format;
 
 static bool is_classic_netcdf(tl_ctx *ctx, const char *path)
 {
@@ -40,8 +41,15 @@ static bool is_sevir(hid_t file)
 static file_format format_of(tl_ctx *ctx, const char *path, hid_t *file)
 {
     tl_hdf_silence();
-    if (is_classic_netcdf(ctx, path))
+    tl_file_format container = tl_files_format(ctx, path);
+    if (container == TL_ZARR)
+        return ZARR;
+    if (container == TL_GRIB)
+        return GRIB;
+    if (container == TL_NETCDF && is_classic_netcdf(ctx, path))
         return NETCDF;
+    if (tl_path_is_folder(path))
+        return UNKNOWN;
     *file = tl_hdf_open(ctx, path);
     if (*file < 0)
         return UNKNOWN;
@@ -63,9 +71,9 @@ tl_file_content tl_radar_reader_probe(tl_ctx *ctx, const char *path)
     file_format format = named_grib ? UNKNOWN : format_of(ctx, tl_files_plain(ctx, path), &file);
     tl_scope_close(ctx, scope);
 
-    if (format == UNKNOWN)
+    if (format == UNKNOWN || format == GRIB)
         return TL_NO_DATA;
-    return format == NETCDF ? TL_SOME_DATA : TL_ONLY_RADAR;
+    return format == NETCDF || format == ZARR ? TL_SOME_DATA : TL_ONLY_RADAR;
 }
 
 /* A file that should have opened is an error, and any other is foreign. */
@@ -80,6 +88,18 @@ static void explain_unopened(tl_ctx *ctx, tl_composite *c)
         "it away");
     bool is_archive = tl_among(extension, "zip tar tgz") || strstr(c->path, ".tar.");
     c->foreign = is_archive ? "it is packed; unpack it" : "";
+}
+
+/* A store that is no group of xarray's, such as an Anemoi dataset, is foreign. */
+static void open_zarr(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options,
+                      tl_composite_sources sources)
+{
+    c->format = "CF Zarr";
+    tl_store *store = tl_zarr_group_open(ctx, c->path);
+    if (store)
+        tl_radar_cf_open(ctx, c, store, options, sources);
+    else if (strstr(ctx->message, "does not name its dimensions") && tl_recover(ctx))
+        c->foreign = "its arrays do not name their dimensions, as those that xarray writes do";
 }
 
 tl_composite *tl_radar_reader_open(tl_ctx *ctx, const char *path, const tl_radar_options *options,
@@ -107,10 +127,16 @@ tl_composite *tl_radar_reader_open(tl_ctx *ctx, const char *path, const tl_radar
         tl_odim_open(ctx, c, file, options);
     } else if (format == SEVIR) {
         tl_sevir_open(ctx, c, file, options);
+    } else if (format == ZARR) {
+        open_zarr(ctx, c, options, sources);
+    } else if (format == GRIB) {
+        c->format = "GRIB";
+        tl_radar_cf_open(ctx, c, tl_radar_grib_store(ctx, c, options->variable, sources), options, sources);
     } else if (format != UNKNOWN) {
         /* netCDF opens the file itself. */
         tl_scope_close(ctx, probing);
-        tl_radar_cf_open(ctx, c, options, sources);
+        c->format = "CF netCDF";
+        tl_radar_cf_open(ctx, c, tl_netcdf_open(ctx, c->path), options, sources);
     } else if (tl_ok(ctx)) {
         explain_unopened(ctx, c);
     }

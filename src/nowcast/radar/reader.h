@@ -9,7 +9,7 @@ tl_composite *tl_radar_reader_open(tl_ctx *ctx, const char *path, const tl_radar
                                    tl_composite_sources sources);
 
 typedef enum {
-    TL_NO_DATA,   /* neither netCDF nor HDF5 */
+    TL_NO_DATA,   /* not netCDF, HDF5 or Zarr */
     TL_SOME_DATA, /* one of those, which may be a dataset or a composite */
     TL_ONLY_RADAR /* KNMI's, ODIM's or SEVIR's HDF5, or the N-body simulation */
 } tl_file_content;

@@ -227,10 +227,6 @@ static void pass_over(tl_radar_files *files, const char *path, const char *reaso
 static bool add_file(tl_ctx *ctx, const char *path, void *payload)
 {
     scanner *s = payload;
-    /* The walk also visits Zarr stores. */
-    if (tl_path_is_folder(path))
-        return true;
-
     tl_composite_sources sources = tl_equal(path, s->named) ? TL_NOWCASTS_TOO : TL_OBSERVATIONS_ONLY;
     tl_netcdf_lock();
     const tl_composite *c = tl_radar_reader_open(ctx, path, &s->files->options, sources);
@@ -259,7 +255,8 @@ void tl_radar_scan(tl_ctx *ctx, tl_radar_files *files, const char *path)
     tl_ctx_close(&s.catalogue_ctx);
 
     tl_check(ctx, files->n_frames > 0 || !files->passed_over, "%s", files->passed_over);
-    tl_check(ctx, files->n_frames > 0, "%s has no radar composite in netCDF or HDF5; check the path", path);
+    tl_check(ctx, files->n_frames > 0,
+             "%s has no radar composite in netCDF, HDF5, Zarr or GRIB; check the path", path);
 
     if (files->passed_over)
         tl_note(ctx, "passed over %zu of the files in %s, such as %s", files->n_passed_over, path,
