@@ -136,8 +136,9 @@ def test_learned_rows_outside_the_region_stay_beside_a_teacher(tuned):
         assert (moved == expected).all() and not expected.all()
 
 
-def test_shards_have_the_same_teacher(base, region):
-    words = [base, *region, "train={steps: 3, batch: 1, lr: 1e-3, warmup: 0, rollout: 3, teacher: 0.5}"]
+def test_shards_have_the_same_teacher_in_each_domain(base, region, planet):
+    words = [base, *region, f"domains.coarse={{dataset: {planet}/region.zarr, thinning: 3, mesh_level: 2}}"]
+    words.append("train={steps: 4, batch: 1, lr: 1e-3, warmup: 0, rollout: 3, teacher: 0.5, average: 0.9}")
     whole, sharded = tl.run("warmstart", *words), plain("warmstart", *words, "parallel.shards=2", ranks=2)
     np.testing.assert_allclose(tl.curve(sharded["folder"]), tl.curve(whole["folder"]), rtol=1e-4)
 

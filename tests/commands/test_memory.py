@@ -62,6 +62,20 @@ def test_a_limit_is_kept_and_predicted_and_changes_no_bit(medium, shape):
     assert "recomputes" in runs[0]["log"] and "keeps all blocks" in runs[2]["log"]
 
 
+def test_a_teacher_is_planned_for_and_is_the_same_in_the_leanest_plan(medium):
+    model = "model={channels: 32, heads: 4, layers: 1}"
+    base = tl.run("train", *medium, model, "train.steps=0", build=tl.PLAIN)["checkpoint"]
+    words = [base, *medium[3:], "train={steps: 2, lr: 1e-3, warmup: 0, rollout: 3, teacher: 0.5}"]
+    least = plan(*words)["leanest"]["peak_bytes"]
+    lean, fast = (
+        tl.run("warmstart", *words, f"train.memory_limit={limit}B", build=tl.PLAIN)
+        for limit in (least, 4 * least)
+    )
+    assert "reads targets twice" in lean["log"] and "reads targets twice" not in fast["log"]
+    assert lean["peak_bytes"] <= lean["planned_bytes"] <= least < 1.15 * lean["peak_bytes"]
+    assert tl.same_tensors(lean["checkpoint"], fast["checkpoint"])
+
+
 def test_a_plan_in_bf16_allows_for_the_code_that_libtorch_compiles_for_each_shape(medium):
     words = ["model={channels: 32, heads: 8, layers: 2}", "precision=bf16", "train.tile=1000"]
     run = tl.run("train", *medium, *words, build=tl.PLAIN)
