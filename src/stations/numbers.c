@@ -13,7 +13,8 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* Reads the usual case, a few digits with at most one mark, exactly and several times as fast as strtod. */
+/* Reads the usual case, a few digits with at most one mark and a small exponent, exactly and several times as
+ * fast as strtod. */
 static bool parse_plain(const char *text, char mark, double *value)
 {
     static const double tens[EXACT_DIGITS + 1] = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
@@ -28,10 +29,20 @@ static bool parse_plain(const char *text, char mark, double *value)
     if (*c && *c == mark)
         for (decimals = ++c; is_digit(*c); c++)
             whole = whole * 10 + (uint64_t)(*c - '0');
-    if (*c || !is_digit(*first) || c - first > EXACT_DIGITS)
+    if (!is_digit(*first) || c - first > EXACT_DIGITS)
         return false;
 
-    double size = (double)(int64_t)whole / tens[c - decimals];
+    ptrdiff_t exponent = decimals - c;
+    if ((*c == 'E' || *c == 'e') && (c[1] == '+' || c[1] == '-') && is_digit(c[2]) && is_digit(c[3])) {
+        int size = (c[2] - '0') * 10 + c[3] - '0';
+        exponent += c[1] == '-' ? -size : size;
+        c += strlen("E+00");
+    }
+    if (*c || exponent < -EXACT_DIGITS || exponent > EXACT_DIGITS)
+        return false;
+
+    double digits = (double)(int64_t)whole,
+           size = exponent > 0 ? digits * tens[exponent] : digits / tens[-exponent];
     *value = is_negative ? -size : size;
     return true;
 }

@@ -257,8 +257,13 @@ static void describe_column(tl_ctx *ctx, const tl_reports *reports, tl_report_co
 
     if (column->period == 0 && reported->guessed_period == 0) {
         reported->guessed_period = usual_gap(ctx, reports->store, variable);
-        tl_check(ctx, reported->guessed_period > 0,
-                 "the period of the reports of %s is not stated; add it to the heading, as in '%s (6h)'",
+        /* Rare reports may each cover only the last hours. */
+        bool is_evident =
+            reported->guessed_period > 0 &&
+            (reported->guessed_period <= variable->meaning.period || variable->meaning.period == 0);
+        tl_check(ctx, is_evident,
+                 "the period of the reports of %s is not stated; add it to their heading, as in '%s (6h)', "
+                 "in the file or with --columns",
                  variable->name, variable->name);
     }
     if (column->period == 0)

@@ -15,6 +15,25 @@ typedef struct {
     int n_fields;
 } reader;
 
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+static void split_fields(reader *r)
+{
+    char *c = r->line.text;
+    while (r->n_fields < (int)TL_COUNT(r->fields)) {
+        while (is_blank(*c))
+            *c++ = '\0';
+        if (!*c)
+            return;
+        r->fields[r->n_fields++] = c;
+        while (*c && !is_blank(*c))
+            c++;
+    }
+}
+
 static bool read_fields(tl_ctx *ctx, reader *r)
 {
     r->n_fields = 0;
@@ -22,10 +41,7 @@ static bool read_fields(tl_ctx *ctx, reader *r)
         if (!tl_require(ctx, tl_lines_next(ctx, r->lines, &r->line),
                         "it ends after line %zu, before its last station; copy it again", r->line.number))
             return false;
-        char *rest = NULL;
-        for (char *field = strtok_r(r->line.text, " \t", &rest);
-             field && r->n_fields < (int)TL_COUNT(r->fields); field = strtok_r(NULL, " \t", &rest))
-            r->fields[r->n_fields++] = field;
+        split_fields(r);
     }
     return true;
 }

@@ -204,7 +204,8 @@ static bool has_what_it_needs(const tl_accumulator *accumulator, tl_cell cell, t
     case TL_NEEDS_ENSEMBLE:
         return tl_systems_have_ensemble(&accumulator->systems);
     case TL_NEEDS_PRECIPITATION:
-        return accumulator->quantities.items[cell.quantity].millimetre > 0;
+        /* A gauge does not measure tiny amounts. */
+        return accumulator->quantities.items[cell.quantity].millimetre > 0 && !area->at_stations;
     case TL_NEEDS_UNDERGROUND:
         return !isnan(tl_accumulator_score(accumulator, persistence, cell, metric));
     default:

@@ -11,11 +11,11 @@ UNITS = {"2t": "K", "2d": "K", "10u": "m s-1", "10v": "m s-1", "msl": "Pa", "tp"
 HOSTILE = "=1+1 \"<script>alert('x')</script>, Tromsø"
 
 
-def model(folder, spacing, members, seed):
+def model(folder, spacing, members, seed, starts=STARTS, north=64):
     """Writes a file for each start. Returns the fields over start, lead, member, latitude and longitude."""
     random = np.random.default_rng(seed)
-    axes = {"latitude": np.arange(64, 55.9, -spacing), "longitude": np.arange(-4, 8.1, spacing)}
-    shape = (len(STARTS), len(LEADS), members, *map(len, axes.values()))
+    axes = {"latitude": np.arange(north, north - 8.1, -spacing), "longitude": np.arange(-4, 8.1, spacing)}
+    shape = (len(starts), len(LEADS), members, *map(len, axes.values()))
     values = {
         "2t": random.normal(278, 2, shape),
         "2d": random.normal(270, 1, shape),
@@ -27,12 +27,12 @@ def model(folder, spacing, members, seed):
     dimensions = ("start", "lead", "number", *axes)
     data = xr.Dataset(
         {name: (dimensions, v.astype("f4"), {"units": UNITS[name]}) for name, v in values.items()},
-        {"start": STARTS, "lead": LEADS, "number": range(members), **axes},
+        {"start": starts, "lead": LEADS, "number": range(members), **axes},
     )
     data["orog"] = (tuple(axes), random.uniform(0, 800, shape[3:]).astype("f4"), {"units": "m"})
     data["lsm"] = (tuple(axes), (random.random(shape[3:]) < 0.6).astype("f4"), {"units": "1"})
     folder.mkdir()
-    for start in STARTS:
+    for start in starts:
         write_start(data.sel(start=start), folder / f"{start:%Y%m%d%H}.nc")
     return data
 

@@ -8,7 +8,9 @@ import oracle
 import pandas as pd
 import pytest
 import scores.probability
+import station_data
 import tl
+
 import xarray as xr
 from station_data import HOSTILE
 
@@ -85,6 +87,27 @@ def test_a_checkpoint_its_files_and_its_pairs_for_verif_have_the_same_scores(cas
                 found = rows[model, Path(path).stem, lead]
                 assert found["crps"] == pytest.approx(crps, rel=1e-5)
                 assert found["rmse"] == pytest.approx(np.sqrt(((at.fcst - at.obs) ** 2).mean()), rel=1e-5)
+
+
+def test_an_operational_model_beside_a_checkpoint_is_scored_from_its_own_grid(case):
+    starts = pd.date_range("2001-01-07", periods=3, freq="12h")
+    data = station_data.model(Path("operational"), 0.5, members=1, seed=3, starts=starts, north=52)
+    words = [PERIOD, "--steps=2", MEMBERS, "--forecasts=operational=operational", "--variables=2t,10si"]
+    result = tl.run("verify", case["model"], *words, "--observations", case["reports"], build=tl.PLAIN)
+    assert (result["observations"]["stations"], result["observations"]["outside"]) == (1, 3)
+
+    table = pd.read_csv(case["reports"], parse_dates=["time"]).query("station == '007'")
+    forecasts = station_data.forecasts(data, table).sel(lead=12, number=0, station="007")
+    truths = table.set_index("time").loc[starts + np.timedelta64(12, "h")]
+    for name, column in {"2t": "2t (K)", "10si": "10si (m/s)"}.items():
+        keys = {"area": "stations", "model": "operational", "variable": name, "lead_hours": 12}
+        (found,) = [row for row in result["scores"] if keys.items() <= row.items()]
+        assert found["rmse"] == pytest.approx(
+            np.sqrt(np.mean((forecasts[name].values - truths[column]) ** 2)), rel=1e-5
+        )
+        assert {score["pairs"] for score in result["stations"][0]["scores"] if score["variable"] == name} == {
+            6
+        }
 
 
 def test_at_a_point_of_the_grid_a_place_has_that_point_s_values_at_its_own_height(case):

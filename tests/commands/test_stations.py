@@ -257,6 +257,10 @@ AMBIGUITIES = {
         lambda t: shifted(t.query("time < '2024-03-13'"), 0, "%d/%m/%Y %R"),
         "time=time (day first)",
     ),
+    "period of the reports": (
+        lambda t: renamed("tp (mm) (1h)", "tp")(t[t.time.dt.hour % 12 == 0]),
+        "tp=tp (6h)",
+    ),
     "do not tell": (renamed("10si (m/s)", "wind"), "wind=10si (m/s)"),
     "knots or km/h": (renamed("10si (m/s)", "10si", 3.6), "10si=10si (km/h)"),
     "Fahrenheit": (renamed("2t (degC)", "2t", 1.8, 32), "2t=2t (F)"),
@@ -275,7 +279,7 @@ def test_what_is_ambiguous_is_named_and_can_be_stated(world, cause):
     change(world["table"]).to_csv("table.csv", index=False)
     assert cause in refusal(world, "table.csv")
     result = verify(world, "table.csv", "--columns", remedy)
-    if cause != "day or month":
+    if cause not in ("day or month", "period of the reports"):  # these have fewer rows
         assert_same_scores(result, world["clean"])
 
 

@@ -34,6 +34,7 @@
 #include "remote/markup.h"
 #include "remote/request.h"
 #include "runs/find.h"
+#include "stations/read.h"
 #include "track/http.h"
 #include "track/journal.h"
 #include "track/rewind.h"
@@ -418,6 +419,27 @@ static void fuzz_address(tl_ctx *ctx, const char *text, size_t size)
     tl_address_locate(ctx, bare);
 }
 
+/* The content chooses among CSV, vobs, netCDF and SQLite. The name gives a vobs file its time. */
+static void fuzz_stations(tl_ctx *ctx, const char *text, size_t size)
+{
+    static const tl_variable wanted[] = {{.name = "2t", .meaning.units = "K"},
+                                         {.name = "10si", .meaning.units = "m s-1"},
+                                         {.name = "tp", .meaning = {.units = "m", .period = 21600}},
+                                         {.name = "z_500", .meaning.units = "m2 s-2"}};
+    char *path = (char *)write_file("input2024030106", text, size);
+    const tl_reports *reports = tl_reports_read(ctx, (tl_words){.items = &path, .count = 1},
+                                                tl_heading_rules_new(ctx, wanted, TL_COUNT(wanted), NULL));
+    float *values = TL_NEW(ctx, float, reports->sites->count);
+    for (size_t v = 0; tl_ok(ctx) && v < TL_COUNT(wanted); v++) {
+        tl_report_query query = {.variable = &wanted[v],
+                                 .time = tl_reports_span(reports).last,
+                                 .period = wanted[v].meaning.period};
+        tl_reports_get(reports, query, values, &(tl_report_faults){0});
+    }
+    tl_recover(ctx);
+    tl_heading_rules_new(ctx, wanted, TL_COUNT(wanted), text);
+}
+
 static void fuzz_toml(tl_ctx *ctx, const char *text, size_t size)
 {
     (void)size;
@@ -452,17 +474,29 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},       {"anemoi", fuzz_anemoi},
-                   {"prediff", fuzz_prediff},     {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset},     {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},           {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},           {"grib", fuzz_grib},
-                   {"units", fuzz_units},         {"producer", fuzz_producer},
-                   {"radar", fuzz_radar},         {"inference", fuzz_inference},
-                   {"matrix", fuzz_matrix},       {"definition", fuzz_definition},
-                   {"zipped", fuzz_zipped},       {"codecs", fuzz_codecs},
-                   {"signature", fuzz_signature}, {"listing", fuzz_listing},
-                   {"address", fuzz_address},     {"toml", fuzz_toml}};
+    } parsers[] = {{"pickle", fuzz_pickle},
+                   {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff},
+                   {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset},
+                   {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},
+                   {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},
+                   {"grib", fuzz_grib},
+                   {"units", fuzz_units},
+                   {"producer", fuzz_producer},
+                   {"radar", fuzz_radar},
+                   {"inference", fuzz_inference},
+                   {"matrix", fuzz_matrix},
+                   {"definition", fuzz_definition},
+                   {"zipped", fuzz_zipped},
+                   {"codecs", fuzz_codecs},
+                   {"signature", fuzz_signature},
+                   {"listing", fuzz_listing},
+                   {"address", fuzz_address},
+                   {"stations", fuzz_stations},
+                   {"toml", fuzz_toml}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

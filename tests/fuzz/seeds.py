@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import sqlite3
 import struct
 import sys
 import zlib
@@ -160,3 +161,21 @@ for i, text in enumerate(
 
 for i, text in enumerate(["https://u:p%40@[::1]:9/a b/*.nc?X-Amz-Date=1&file=2#f", "S3://bucket/a?/"]):
     Path(f"address/{i}").write_text(text)
+
+for i, text in enumerate(
+    [
+        'station,lat,lon,elevation,time,2t,10si (kt),tp_6h\n"a ""b""",60.1,5,9,2024-03-01T06Z,3.5,4,0.2\n',
+        "Title\r\nid;lat;lon;date;hour;z_500;rain\r\n;;;;UTC+1;m;mm/h\r\n1;60,5;5;13/03/24;7;5.500,5;NA\r\n",
+        "lat\tlon\tyear\tmonth\tday\ttime\ttz\ttemp °F\n1\t2\t2024\t3\t1\t6:00 PM\t-05:00\t50\n",
+        "1 0 4\n3\nTT 0\nFF 0\nPE3 3\n01001 70.9 -8.6 9.0 269.6E+00 -99 0.80\n",
+        "1 2\n9\n1001 70.9 -8.6 9.0 8 199 9.2 269.6 88 1008.9 0.1\n",
+    ]
+):
+    Path(f"stations/{i}").write_text(text, encoding="utf-16" if "\t" in text else "utf-8")
+with sqlite3.connect("stations/harp") as database:
+    database.executescript(
+        "PRAGMA page_size = 512; CREATE TABLE SYNOP(valid_dttm, SID, lat, lon, elev, T2m, AccPcp6h);"
+        "INSERT INTO SYNOP VALUES(1709272800, 1001, 70.9, -8.6, 9, 269.6, 0.8);"
+        "CREATE TABLE SYNOP_params(parameter, accum_hours, units);"
+        "INSERT INTO SYNOP_params VALUES('T2m', 0, 'K')"
+    )

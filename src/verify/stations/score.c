@@ -177,10 +177,10 @@ static void score_pair(tl_ctx *ctx, const scorer *s, tl_station_pair pair, tl_ca
 static void score_time(tl_ctx *ctx, scorer *s, const tl_station_pair *first)
 {
     const tl_stations *stations = s->stations;
-    const tl_quantity *quantity = &stations->accumulator->quantities.items[s->quantity->quantity];
+
     tl_case c = {.points = stations->sites->count,
                  .truth = observed_at(ctx, s, first->valid, &s->quantity->faults),
-                 .tiny = (float)(quantity->millimetre / 10),
+
                  .at_stations = true};
     if (tl_is_all_nan(c.truth, c.points))
         return;

@@ -98,17 +98,32 @@ static void write_methods(FILE *out, const tl_stations *stations)
         1000 * method.lapse_rate);
 }
 
+/* The quantities with the most familiar first, followed by NULL. */
+static const tl_station_quantity *const *in_order(tl_ctx *ctx, const tl_stations *stations)
+{
+    const tl_station_quantity **ordered =
+        TL_NEW(ctx, const tl_station_quantity *, (size_t)stations->n_quantities + 1);
+    const int *order = tl_figures_familiar_first(ctx, stations->accumulator->quantities);
+    int count = 0;
+    for (int i = 0; i < stations->accumulator->quantities.count; i++)
+        for (int q = 0; q < stations->n_quantities; q++)
+            if (stations->quantities[q].quantity == order[i])
+                ordered[count++] = &stations->quantities[q];
+    return ordered;
+}
+
 static void write_counts(tl_ctx *ctx, FILE *out, const tl_stations *stations)
 {
     fputs("<div class=\"card\"><table><tr><th></th><th>Reports scored</th><th>Gross "
           "errors</th><th>Duplicates</th>"
           "<th>Conflicts</th></tr>",
           out);
-    for (const tl_station_quantity *q = stations->quantities;
-         q < stations->quantities + stations->n_quantities; q++)
+    for (const tl_station_quantity *const *next = in_order(ctx, stations); *next; next++) {
+        const tl_station_quantity *q = *next;
         fprintf(out, "<tr><th scope=\"row\">%s</th><td>%zu</td><td>%zu</td><td>%zu</td><td>%zu</td></tr>",
                 tl_html(ctx, tl_stations_quantity_name(stations, q)), q->reports,
                 q->far_off + q->faults.impossible, q->faults.duplicates, q->faults.conflicting);
+    }
     fputs("</table></div>\n", out);
 }
 
@@ -196,8 +211,8 @@ void tl_station_section_write(tl_ctx *ctx, FILE *out, const tl_stations *station
             tl_map_view_credit(&view));
 
     int shown = 0;
-    for (const tl_station_quantity *q = stations->quantities;
-         q < stations->quantities + stations->n_quantities; q++) {
+    for (const tl_station_quantity *const *next = in_order(ctx, stations); *next; next++) {
+        const tl_station_quantity *q = *next;
         if (q->reports == 0)
             continue;
         tl_scope scope = tl_scope_open(ctx);
