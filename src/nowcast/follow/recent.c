@@ -155,22 +155,26 @@ static void examine(tl_ctx *ctx, tl_recent *recent, recent_file *file)
 
 static void forget_old_frames(tl_ctx *ctx, tl_recent *recent)
 {
-    recent_file latest = {.last = INT64_MIN};
+    recent_file latest = {.path = "", .last = INT64_MIN};
     for (const recent_file *file = recent->files; file < recent->files + recent->count; file++)
         if (file->state == USABLE && file->last > latest.last)
             latest = *file;
 
-    for (size_t i = recent->count; i > 0; i--) {
-        recent_file *file = &recent->files[i - 1];
-        if (file->state != USABLE || file->last >= latest.last - recent->span)
+    const char *latest_path = tl_format(ctx, "%s", latest.path);
+    size_t kept = 0;
+    for (recent_file *file = recent->files; file < recent->files + recent->count; file++) {
+        if (file->state != USABLE || file->last >= latest.last - recent->span) {
+            recent->files[kept++] = *file;
             continue;
+        }
         if (file->stamp.st_ctim.tv_sec > latest.stamp.st_ctim.tv_sec + LATENESS)
             pass_over(ctx, recent, file,
                       tl_format(ctx, "its frame of %s comes too late, since %s has that of %s",
-                                tl_date_label(file->last).text, latest.path,
+                                tl_date_label(file->last).text, latest_path,
                                 tl_date_label(latest.last).text));
-        forget(recent, file);
+        free(file->path);
     }
+    recent->count = kept;
 }
 
 static void prune(tl_ctx *ctx, tl_recent *recent)

@@ -112,6 +112,8 @@ tl_watch *tl_watch_new(tl_ctx *ctx, const char *path, tl_watch_visitor *visit, v
     tl_watch_rewind(watch);
 
     find_root(ctx, watch, tl_path_absolute(ctx, NULL, path));
+    tl_check(ctx, !tl_zarr_exists(watch->root),
+             "%s is a Zarr store, which cannot be followed; follow a folder of files", watch->root);
     tl_check(ctx, access(watch->root, R_OK | X_OK) == 0, "cannot list %s: %s", watch->root, strerror(errno));
     return tl_ok(ctx) ? watch : NULL;
 }
@@ -224,11 +226,12 @@ static void look_at(tl_ctx *ctx, tl_watch *watch, const struct dirent *entry)
     int depth = watch->n_open - 1;
     const open_folder *folder = &watch->open[depth];
     const char *name = entry->d_name;
+    int parent = dirfd(folder->entries);
     struct stat own, status;
-    if (!covers(watch, depth, name) || fstatat(dirfd(folder->entries), name, &own, AT_SYMLINK_NOFOLLOW) != 0)
+    if (parent < 0 || !covers(watch, depth, name) || fstatat(parent, name, &own, AT_SYMLINK_NOFOLLOW) != 0)
         return;
     status = own;
-    if (S_ISLNK(own.st_mode) && fstatat(dirfd(folder->entries), name, &status, 0) != 0)
+    if (S_ISLNK(own.st_mode) && fstatat(parent, name, &status, 0) != 0)
         return;
 
     if (S_ISDIR(status.st_mode)) {

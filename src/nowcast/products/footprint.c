@@ -38,11 +38,12 @@ static int64_t model_bytes(const tl_nowcaster *nowcaster)
 void tl_footprint_require(tl_ctx *ctx, const tl_nowcaster *nowcaster, int held_members)
 {
     const tl_radar *radar = nowcaster->domain.radar;
-    int64_t of_pixel = 4 * nowcaster->context + (PRODUCTS_OF_LEAD + 4LL * held_members) * nowcaster->frames;
+    int64_t of_pixel = 4LL * nowcaster->context + (PRODUCTS_OF_LEAD + 4LL * held_members) * nowcaster->frames;
+    /* A single nowcast has read its context by now, but a verification goes on reading. */
+    int64_t kept_chunks = held_members > 0 ? tl_radar_files_most_kept(radar->files) : 0;
     tl_return_freed_memory();
     int64_t bytes = tl_resident_bytes() + ALLOWANCE + (int64_t)OF_RADAR_PIXEL * radar->rows * radar->columns +
-                    tl_radar_files_most_kept(radar->files) +
-                    of_pixel * (int64_t)tl_nowcaster_pixels(nowcaster) + model_bytes(nowcaster);
+                    kept_chunks + of_pixel * (int64_t)tl_nowcaster_pixels(nowcaster) + model_bytes(nowcaster);
 
     /* Beside a GPU, train.memory_limit is that of the card. */
     tl_memory_limit limit = {.bytes = tl_available_bytes(ctx, ""), .origin = "what the host has free"};

@@ -179,7 +179,8 @@ static int fastest_at_once(const planner *p)
     const tl_recipe *recipe = p->job->recipe;
     /* More would be no faster, and with this much the rounding does not depend on what is free. */
     int64_t ample = p->job->work.on.device == TS_CPU ? 512LL << 20 : 16LL << 30;
-    int64_t at_once = p->needs.at_once_before > 0 ? p->needs.at_once_before : TL_MAX(ample / p->each, 1);
+    int64_t at_once =
+        p->needs.at_once_before > 0 ? p->needs.at_once_before : TL_MAX(ample / TL_MAX(p->each, 1), 1);
     if (recipe->train.tile > 0)
         at_once = recipe->train.tile;
     return (int)TL_MIN(at_once, tl_divide_up(recipe->train.batch, p->job->ranks));
@@ -191,13 +192,13 @@ tl_nowcast_memory_plan tl_nowcast_memory_plan_new(tl_ctx *ctx, const tl_job *job
     planner p = {.job = job,
                  .needs = needs,
                  .fixed = fixed_memory(job, &needs),
-                 .each = recipe->train.steps > 0 ? TL_MAX(sample_bytes(needs.model, needs.part), 1) : 1};
+                 .each = recipe->train.steps > 0 ? sample_bytes(needs.model, needs.part) : 1};
     tl_nowcast_memory_plan plan = {
         .limit = tl_memory_limit_of(ctx, recipe, job->work.on, tl_job_is_only_planned(job))};
     int64_t room = plan.limit.bytes - (int64_t)tl_comm_max(ctx, (double)p.fixed.total);
 
     int fastest = fastest_at_once(&p), fewest = recipe->train.tile > 0 ? fastest : 1;
-    int at_once = (int)TL_MAX(TL_MIN(fastest, room / p.each), fewest);
+    int at_once = (int)TL_MAX(TL_MIN(fastest, room / TL_MAX(p.each, 1)), fewest);
     int64_t left = room - at_once * p.each;
     plan.fits = left >= 0;
 
