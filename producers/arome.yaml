@@ -4,4 +4,5 @@ fields:
   - {rename: {PREC_CONVEC: cp, PREC_GDE_ECH: lsp}}
 sums:
   - {name: tp, parts: [tirf, tsnowp, tgrp]}
+  - {name: tp, parts: [tirf, sf, tgrp]}
   - {name: sf, parts: [tsnowp]}

@@ -5,6 +5,7 @@
 #include "dataset/open.h"
 #include "inspect/config.h"
 #include "inspect/inspect.h"
+#include "inspect/mapping.h"
 #include "inspect/radar.h"
 #include "inspect/runs.h"
 #include "runs/find.h"
@@ -95,6 +96,15 @@ static const char *path_of(tl_ctx *ctx, const char *word)
     return is_ours ? found.folder : found.path;
 }
 
+static json_t *inspect_mapping(tl_ctx *ctx, const char *base, const tl_arguments *arguments)
+{
+    for (int option = TENSORS; option <= RECIPE; option++)
+        if (arguments->options[option])
+            tl_fail_usage(
+                ctx, "a base and a dataset take only settings such as data.accumulated_over=1h, and --json");
+    return tl_inspect_mapping(ctx, base, arguments->words + 1, arguments->n_words - 1);
+}
+
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     /* The word "runs" is the usual folder of runs, unless other folders follow it. */
@@ -105,6 +115,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         return tl_inspect_runs(ctx, words, arguments->n_words);
 
     const char *const *options = arguments->options, *path = path_of(ctx, words[0]);
+    if (arguments->n_words > 1 && !options[RECIPE] && tl_inspect_takes_for_mapping(ctx, path, words[1]))
+        return inspect_mapping(ctx, path, arguments);
     bool has_overrides = arguments->n_words > 1 && strchr(arguments->words[1], '=');
     if (options[RECIPE] || has_overrides || tl_inspect_takes_for_config(ctx, path))
         return tl_inspect_config(ctx, path, arguments->words + 1, arguments->n_words - 1);
@@ -121,6 +133,8 @@ static void print(FILE *out, const json_t *result)
 {
     if (tl_inspect_is_of_runs(result))
         tl_inspect_print_runs(out, result);
+    else if (tl_inspect_is_mapping(result))
+        tl_inspect_print_mapping(out, result);
     else if (tl_inspect_is_of_config(result))
         tl_inspect_print_config(out, result);
     else
@@ -132,12 +146,14 @@ int main(int argc, char **argv)
     static const tl_command command = {
         .name = "tl-inspect",
         .usage = "FILE [--variable NAME --date T --at=LAT,LON]",
-        .summary = "Describes a checkpoint, a saved graph, a run folder, a dataset, or netCDF, Zarr, GRIB "
-                   "and radar files.\n"
-                   "It verifies a checkpoint's checksums. With --variable and --at, it prints the value at "
-                   "the nearest point.\n"
-                   "`tl-inspect runs [FOLDER...]` lists runs as a tree of forks.\n"
-                   "Of Anemoi's config, it prints the equal recipe; key=value words may follow.",
+        .summary =
+            "Describes a checkpoint, a saved graph, a run folder, a dataset, or netCDF, Zarr, GRIB "
+            "and radar files.\n"
+            "It verifies a checkpoint's checksums. With --variable and --at, it prints the value at "
+            "the nearest point.\n"
+            "`tl-inspect BASE DATASET [SETTINGS]` shows how the data would feed each variable of the model.\n"
+            "`tl-inspect runs [FOLDER...]` lists runs as a tree of forks.\n"
+            "Of Anemoi's config, it prints the equal recipe; key=value words may follow.",
         .options =
             {[TENSORS] = {"tensors", NULL, "list where each tensor of a run came from"},
              [VARIABLE] = {"variable", "NAME",

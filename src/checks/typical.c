@@ -2,6 +2,7 @@
 
 #include "base/quantile.h"
 #include "checks/screen.h"
+#include "dataset/estimate.h"
 #include "dataset/statistics.h"
 #include "remote/object.h"
 
@@ -19,8 +20,8 @@ typedef struct {
     size_t count;
 } field_sample;
 
-/* Returns [field]. */
-static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset)
+/* Returns [field], of which those before `first` are empty. */
+static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset, size_t first)
 {
     size_t n_points = dataset->n_points, date_size = dataset->n_fields * n_points;
     size_t affordable = tl_typical_sample_size((double)date_size, FEWEST_DATES, MOST_DATES);
@@ -29,15 +30,16 @@ static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset)
     field_sample *samples = TL_NEW(ctx, field_sample, dataset->n_fields);
     float *values = TL_NEW(ctx, float, date_size);
     char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
+    const bool *wanted = tl_estimate_wanted(ctx, dataset, first);
     const uint32_t *no_hashes = TL_NEW(ctx, uint32_t, n_points); /* the checksums are not used */
     for (size_t d = 0; d < dates.count; d++) {
-        tl_dataset_read(ctx, dataset, dates.indices[d], values, scratch);
+        tl_dataset_read_wanted(ctx, dataset, dates.indices[d], wanted, values, scratch);
         if (!tl_ok(ctx)) {
             if (!tl_object_has_failed(ctx))
                 tl_recover(ctx);
             continue;
         }
-        for (size_t f = 0; f < dataset->n_fields; f++)
+        for (size_t f = first; f < dataset->n_fields; f++)
             samples[f].dates[samples[f].count++] =
                 tl_field_summary_of(values + f * n_points, no_hashes, n_points);
     }
@@ -160,16 +162,21 @@ static void mend_statistics(tl_ctx *ctx, const tl_dataset *dataset, tl_field *fi
     field->statistics = mended;
 }
 
-void tl_typical_measure(tl_ctx *ctx, const tl_dataset *dataset)
+void tl_typical_measure_from(tl_ctx *ctx, const tl_dataset *dataset, size_t first)
 {
     if (!tl_ok(ctx) || dataset->described)
         return;
 
     tl_scope scope = tl_scope_open(ctx);
-    const field_sample *samples = read_samples(ctx, dataset);
-    for (size_t f = 0; f < dataset->n_fields; f++) {
+    const field_sample *samples = read_samples(ctx, dataset, first);
+    for (size_t f = first; f < dataset->n_fields; f++) {
         dataset->fields[f].typical = typical_of(&samples[f], dataset->n_points);
         mend_statistics(ctx, dataset, &dataset->fields[f], &samples[f]);
     }
     tl_scope_close(ctx, scope);
+}
+
+void tl_typical_measure(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    tl_typical_measure_from(ctx, dataset, 0);
 }

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "dataset/anemoi_store.h"
+#include "dataset/derived/chosen.h"
 #include "dataset/open.h"
 #include "dataset/views/store_view.h"
 #include "dataset/writer.h"
@@ -41,6 +42,7 @@ typedef struct {
 
 typedef struct {
     tl_dataset *dataset;
+    const tl_dataset *files; /* what it reads, which may be itself; NULL for a definition */
     const char *folder;
     const tl_zarr *data;
     int progress;              /* the file's descriptor */
@@ -95,8 +97,9 @@ static bool is_done(tl_ctx *ctx, const work *w, size_t date)
 }
 
 /* It changes with the program's version, the options, the dates, and the name, size or time of any file. */
-static unsigned long fingerprint_of(tl_ctx *ctx, const tl_create_options *creation, const tl_dataset *dataset)
+static unsigned long fingerprint_of(tl_ctx *ctx, const tl_create_options *creation, tl_chosen input)
 {
+    const tl_dataset *dataset = input.dataset;
     const tl_from_files_options *choices = &creation->choices;
     const char *text =
         tl_format(ctx, "%s %lld %lld %d %d %d %s", TL_VERSION, (long long)creation->accumulated_over,
@@ -106,7 +109,7 @@ static unsigned long fingerprint_of(tl_ctx *ctx, const tl_create_options *creati
     crc = crc32_z(crc, (const Bytef *)dataset->dates, dataset->n_dates * sizeof *dataset->dates);
 
     return dataset->definition ? tl_store_view_fingerprint(ctx, dataset, crc)
-                               : tl_from_files_fingerprint(dataset, crc);
+                               : tl_from_files_fingerprint(input.files, crc);
 }
 
 /* One job */
@@ -124,10 +127,11 @@ static bool follows_a_date(const tl_dataset *dataset, size_t date)
 }
 
 /* values: [field, member, point] */
-static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *values, char *scratch)
+static void read_date(tl_ctx *ctx, const work *w, size_t date, float *values, char *scratch)
 {
+    const tl_dataset *dataset = w->dataset;
     size_t stride = dataset->n_members * dataset->n_points;
-    if (dataset->definition) {
+    if (dataset != w->files) {
         tl_store_view_read(ctx, dataset, date, values, scratch);
         return;
     }
@@ -157,8 +161,8 @@ static void copy_date(tl_ctx *ctx, const work *w, size_t date, job_buffers *job)
 {
     const tl_dataset *dataset = w->dataset;
     if (follows_a_date(dataset, date) && job->earlier_date != date - 1)
-        read_date(ctx, dataset, date - 1, job->earlier, job->scratch);
-    read_date(ctx, dataset, date, job->values, job->scratch);
+        read_date(ctx, w, date - 1, job->earlier, job->scratch);
+    read_date(ctx, w, date, job->values, job->scratch);
     measure_date(ctx, dataset, date, job);
 
     tl_zarr_write_chunk(ctx, w->data, date, job->values);
@@ -311,11 +315,14 @@ static void run_jobs(tl_ctx *ctx, const work *w, int count)
 static bool has_empty_field(const tl_dataset *dataset, size_t date, const date_record *record,
                             const bool *has_values)
 {
-    const tl_file_field *fields = tl_from_files_of(dataset)->fields;
+
     for (size_t f = 0; f < dataset->n_fields; f++) {
         if (!has_values[f] || record->statistics[f].count > 0)
             continue;
-        if (date > 0 || !fields[f].series->identity.processed)
+        const tl_field *field = &dataset->fields[f];
+        bool covers_a_period = field->period_unknown || field->meaning.process != TL_SUM ||
+                               tl_meaning_has_period(field->name, field->meaning);
+        if (date > 0 || !covers_a_period)
             return true;
     }
     return false;
@@ -421,8 +428,9 @@ static void start_afresh(tl_ctx *ctx, const work *w)
 }
 
 /* Locks the hidden folder, and counts the dates that are done already. Returns NULL after an error. */
-static work *open_work(tl_ctx *ctx, const tl_create_options *creation, tl_dataset *dataset)
+static work *open_work(tl_ctx *ctx, const tl_create_options *creation, tl_chosen input)
 {
+    tl_dataset *dataset = input.dataset;
     const char *folder = tl_format(ctx, "%s/.%s.part", tl_path_parent(ctx, creation->output),
                                    tl_path_name(ctx, creation->output));
     const char *progress_path = tl_format(ctx, "%s/%s", folder, progress_name);
@@ -432,7 +440,10 @@ static work *open_work(tl_ctx *ctx, const tl_create_options *creation, tl_datase
         return NULL;
 
     work *w = TL_NEW(ctx, work, 1);
-    *w = (work){.dataset = dataset, .folder = folder, .fingerprint = fingerprint_of(ctx, creation, dataset)};
+    *w = (work){.dataset = dataset,
+                .files = input.files,
+                .folder = folder,
+                .fingerprint = fingerprint_of(ctx, creation, input)};
     w->data = tl_writer_create_array(ctx, folder, dataset);
     w->progress = open(progress_path, O_RDWR | O_CLOEXEC);
     w->shared = mmap(NULL, sizeof(shared_state), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -456,7 +467,7 @@ static void note_plan(tl_ctx *ctx, const work *w, int jobs)
     const tl_dataset *dataset = w->dataset;
     const char *source = dataset->definition
                              ? "a definition"
-                             : tl_format(ctx, "%zu files", tl_from_files_of(dataset)->catalog->n_inputs);
+                             : tl_format(ctx, "%zu files", tl_from_files_of(w->files)->catalog->n_inputs);
     tl_note(ctx,
             "dataset     %zu variables, %zu members, %zu points, %zu dates (%zu missing), from %s in %d jobs",
             dataset->n_fields, dataset->n_members, dataset->n_points, dataset->n_dates,
@@ -490,26 +501,26 @@ static void check_paths(tl_ctx *ctx, const tl_create_options *creation)
     tl_scope_close(ctx, scope);
 }
 
-static tl_dataset *open_files(tl_ctx *ctx, const tl_create_options *creation)
+static tl_chosen open_files(tl_ctx *ctx, const tl_create_options *creation)
 {
     tl_from_files_options choices = creation->choices;
     choices.even = true;
     tl_catalog *catalog =
         tl_catalog_open(ctx, creation->inputs, creation->n_inputs, creation->accumulated_over);
     const char *name = creation->n_inputs == 1 ? creation->inputs[0] : "the files";
-    return tl_from_files_new(ctx, catalog, name, &choices);
+    return tl_chosen_new(ctx, catalog, name, choices);
 }
 
-/* Returns NULL after an error. */
-static tl_dataset *open_inputs(tl_ctx *ctx, const tl_create_options *creation)
+/* The result has no dataset after an error. */
+static tl_chosen open_inputs(tl_ctx *ctx, const tl_create_options *creation)
 {
     const char *first = creation->inputs[0];
-    tl_dataset *dataset = tl_dataset_is_defined(ctx, first)
-                              ? tl_store_view_of(ctx, tl_dataset_open(ctx, first))
-                              : open_files(ctx, creation);
-    tl_check(ctx, !creation->statistics_end || *creation->statistics_end >= dataset->dates[0],
-             "--statistics-end is before the first date, %s", tl_date_label(dataset->dates[0]).text);
-    return tl_ok(ctx) ? dataset : NULL;
+    tl_chosen input = tl_dataset_is_defined(ctx, first)
+                          ? (tl_chosen){.dataset = tl_store_view_of(ctx, tl_dataset_open(ctx, first))}
+                          : open_files(ctx, creation);
+    tl_check(ctx, !creation->statistics_end || *creation->statistics_end >= input.dataset->dates[0],
+             "--statistics-end is before the first date, %s", tl_date_label(input.dataset->dates[0]).text);
+    return tl_ok(ctx) ? input : (tl_chosen){0};
 }
 
 static json_t *report_of(tl_ctx *ctx, const char *output, const tl_dataset *dataset, size_t resumed)
@@ -535,8 +546,9 @@ static json_t *report_of(tl_ctx *ctx, const char *output, const tl_dataset *data
 json_t *tl_create_dataset(tl_ctx *ctx, const tl_create_options *creation)
 {
     check_paths(ctx, creation);
-    tl_dataset *dataset = open_inputs(ctx, creation);
-    const work *w = dataset ? open_work(ctx, creation, dataset) : NULL;
+    tl_chosen input = open_inputs(ctx, creation);
+    tl_dataset *dataset = input.dataset;
+    const work *w = dataset ? open_work(ctx, creation, input) : NULL;
     if (!w)
         return NULL;
 

@@ -2,6 +2,7 @@
 #include "dataset/from_files.h"
 
 #include "base/text.h"
+#include "dataset/estimate.h"
 #include "dataset/name_list.h"
 #include "dataset/wind_axes.h"
 #include "dataset/writer.h"
@@ -48,7 +49,7 @@ static bool is_meant(const tl_catalog *catalog, const tl_field_series *series, c
     return true;
 }
 
-static bool is_listed(const tl_catalog *catalog, const tl_field_series *series, const json_t *names)
+bool tl_from_files_lists(const tl_catalog *catalog, const tl_field_series *series, const json_t *names)
 {
     for (size_t i = 0; i < json_array_size(names); i++)
         if (is_meant(catalog, series, json_string_value(json_array_get(names, i))))
@@ -58,17 +59,17 @@ static bool is_listed(const tl_catalog *catalog, const tl_field_series *series, 
 
 static bool is_chosen(const tl_from_files *files, const tl_field_series *series)
 {
-    return !files->choices.variables || is_listed(files->catalog, series, files->choices.variables);
+    return !files->choices.variables || tl_from_files_lists(files->catalog, series, files->choices.variables);
 }
 
-/* The name that the series has in the dataset. A new name for a parameter keeps the levels. */
-static const char *name_of(tl_ctx *ctx, const tl_from_files *files, const tl_field_series *series)
+const char *tl_from_files_name(tl_ctx *ctx, const tl_catalog *catalog, const tl_from_files_options *choices,
+                               const tl_field_series *series)
 {
     const char *level_suffix = series->name + strlen(tl_parameter_of(ctx, series->name, NULL));
     const char *old_name;
     json_t *value;
-    json_object_foreach ((json_t *)files->choices.rename, old_name, value) {
-        if (!is_meant(files->catalog, series, old_name))
+    json_object_foreach ((json_t *)choices->rename, old_name, value) {
+        if (!is_meant(catalog, series, old_name))
             continue;
         const char *new_name = json_string_value(value);
         bool names_a_level = strpbrk(old_name, "0123456789") || strchr(new_name, '_');
@@ -112,7 +113,7 @@ static bool is_component_by_new_name(tl_ctx *ctx, const tl_from_files *files, tl
     if (!other)
         return false;
     for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++)
-        if (tl_equal(name_of(ctx, files, s), other))
+        if (tl_equal(tl_from_files_name(ctx, files->catalog, &files->choices, s), other))
             field->other = s;
     return true;
 }
@@ -153,8 +154,9 @@ static int only_member_of(const tl_field_series *series)
 static tl_file_field field_of(tl_ctx *ctx, const tl_from_files *files, const tl_field_series *series,
                               size_t most_times)
 {
-    tl_file_field field = {
-        .name = name_of(ctx, files, series), .series = series, .only_member = only_member_of(series)};
+    tl_file_field field = {.name = tl_from_files_name(ctx, files->catalog, &files->choices, series),
+                           .series = series,
+                           .only_member = only_member_of(series)};
     bool component = series->identity.is_grid_direction || is_component(ctx, files, &field);
     field.is_component = component && !files->choices.grid_winds;
 
@@ -164,7 +166,7 @@ static tl_file_field field_of(tl_ctx *ctx, const tl_from_files *files, const tl_
     }
 
     size_t times = count_times(series);
-    bool declared_static = is_listed(files->catalog, series, files->choices.statics);
+    bool declared_static = tl_from_files_lists(files->catalog, series, files->choices.statics);
     bool usually_static = tl_is_static(field.name);
     bool has_few_times = times == 1 || 2 * times < most_times;
     field.constant = times == 0 || declared_static || (usually_static && has_few_times);
@@ -376,27 +378,10 @@ tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path
 
 void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset)
 {
-    enum { AFFORDABLE_VALUES = 1 << 26, FEWEST_DATES = 12, MOST_DATES = 512 };
     if (!tl_ok(ctx))
         return;
-    tl_scope scope = tl_scope_open(ctx);
-    size_t n_points = dataset->n_points, date_size = dataset->n_fields * n_points;
-    size_t affordable = (size_t)fmin(fmax(AFFORDABLE_VALUES / (double)date_size, FEWEST_DATES), MOST_DATES);
-    tl_date_indices dates = tl_dataset_sample_dates(ctx, dataset, affordable);
-
-    float *values = TL_NEW(ctx, float, date_size);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
-    tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, dataset->n_fields);
-    for (size_t d = 0; tl_ok(ctx) && d < dates.count; d++) {
-        tl_dataset_read(ctx, dataset, dates.indices[d], values, scratch);
-        for (size_t f = 0; f < dataset->n_fields; f++)
-            tl_statistics_add(&totals[f], tl_statistics_of(values + f * n_points, n_points));
-    }
-
-    for (size_t f = 0; f < dataset->n_fields; f++)
-        dataset->fields[f].statistics = tl_statistics_finish(totals[f]);
+    tl_estimate_statistics(ctx, dataset, 0);
     tl_catalog_rest(tl_from_files_of(dataset)->catalog);
-    tl_scope_close(ctx, scope);
 }
 
 tl_dataset *tl_from_files_open(tl_ctx *ctx, const char *path)

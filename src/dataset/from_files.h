@@ -78,6 +78,12 @@ tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path
 /* Sets the statistics, from all dates of a small dataset and from a sample of a large one's. */
 void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset);
 
+/* The name that the series has in the dataset. A new name for a parameter keeps the levels. */
+const char *tl_from_files_name(tl_ctx *ctx, const tl_catalog *catalog, const tl_from_files_options *choices,
+                               const tl_field_series *series);
+/* Whether one of the names, as --variables takes them, means the series. */
+bool tl_from_files_lists(const tl_catalog *catalog, const tl_field_series *series, const json_t *names);
+
 /* Adds the name, size and time of each file to a CRC-32. */
 unsigned long tl_from_files_fingerprint(const tl_dataset *dataset, unsigned long crc);
 

@@ -263,8 +263,11 @@ void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_reque
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
         const tl_file_field *field = &r.files->fields[f];
         bool wanted = !request.wanted || memchr(request.wanted + f * n_stretches, true, n_stretches);
+        /* The run of an earlier release may have given the field its former name back. */
+        tl_file_field named = *field;
+        named.name = dataset->fields[f].name;
         if (wanted && field->series)
-            read_field(ctx, &r, field, time, request.member, values + f * stride);
+            read_field(ctx, &r, &named, time, request.member, values + f * stride);
         else if (wanted)
             compute_field(dataset, field->name, time, values + f * stride);
         else if (field->series)

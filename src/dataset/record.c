@@ -23,6 +23,8 @@ static json_t *field_json(const tl_field *field)
     for (size_t i = 0; i < TL_COUNT(flags); i++)
         if (flags[i].holds)
             json_object_set_new(json, flags[i].name, json_true());
+    if (field->derivation)
+        json_object_set_new(json, "derived_from", json_string(field->derivation));
     return json;
 }
 
@@ -74,6 +76,7 @@ static tl_field field_of(const json_t *part, const char *name, const json_t *jso
     field.rescaled = json_is_true(tl_json_at(json, "rescaled"));
     field.converted = json_is_true(tl_json_at(json, "converted"));
     field.conversion = TL_SAME_UNITS;
+    field.derivation = tl_json_string(json, "derived_from", NULL);
     field.typical.empty = json_is_true(tl_json_at(json, "empty"));
     field.typical.steady = !json_is_true(tl_json_at(json, "varies"));
     return field;

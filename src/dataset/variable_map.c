@@ -244,7 +244,7 @@ static bool is_skipped(const tl_variable *variable, tl_variable_map_rules rules)
     return rules.inputs_only && variable->role == TL_DIAGNOSTIC;
 }
 
-static tl_variable_map map_variable(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+tl_variable_map tl_variable_map_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
                                     tl_variable_map_rules rules)
 {
     tl_variable_map map = {.field = tl_variable_map_find_field(dataset, variable), .terms = 1};
@@ -311,7 +311,7 @@ tl_variable_map *tl_variable_maps_new(tl_ctx *ctx, const tl_dataset *dataset, co
 {
     tl_variable_map *maps = TL_NEW(ctx, tl_variable_map, (size_t)variables->count);
     for (int v = 0; tl_ok(ctx) && v < variables->count; v++)
-        maps[v] = map_variable(ctx, dataset, &variables->items[v], rules);
+        maps[v] = tl_variable_map_new(ctx, dataset, &variables->items[v], rules);
     if (tl_ok(ctx) && !dataset->described)
         report_origins(ctx, dataset, variables, maps, rules);
     return maps;

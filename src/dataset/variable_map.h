@@ -38,6 +38,9 @@ typedef struct {
 /* The index of the variable's field, by its name or else by its former name. A height stands in for a
  * geopotential. Returns -1 if there is none. */
 int tl_variable_map_find_field(const tl_dataset *dataset, const tl_variable *variable);
+/* Maps one variable as tl_variable_maps_new does, but one that is lacking is no error. */
+tl_variable_map tl_variable_map_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+                                    tl_variable_map_rules rules);
 /* Returns [variable]. Checks that the fields are said to mean what the model expects, has the dataset give
  * them in the model's units, and notes what is converted, computed, summed or masked. */
 tl_variable_map *tl_variable_maps_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,

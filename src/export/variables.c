@@ -236,6 +236,21 @@ static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, j
     }
 }
 
+/* Anemoi derives variables as it makes a dataset, or by filters in its config, and not as it reads. */
+static void check_derived(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v)
+{
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_field *field = field_in(e, p, v);
+        if (field && field->derivation && (e->training || v->role != TL_DIAGNOSTIC) &&
+            tl_require(ctx, !e->training,
+                       "%s lacks %s, which tlkit derives from %s and anemoi-training does not; give a "
+                       "dataset that has it, as tl-dataset create --variables makes of files",
+                       e->domain->layout.grid->parts[p].dataset->path, v->name, field->derivation))
+            tl_note(ctx, "warning     anemoi-inference needs %s in its input, and does not derive it from %s",
+                    v->name, field->derivation);
+    }
+}
+
 static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
 {
     if (!tl_meaning_has_period(v->name, v->meaning) &&
@@ -319,6 +334,7 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
                  "Anemoi would read the name %s as a reference; give it another under variables.rename",
                  v->name);
         set_origin(ctx, e, v, findings[i], entry);
+        check_derived(ctx, e, v);
         set_units(ctx, e, v, entry);
         set_period(ctx, e, v, entry);
         if (!tl_export_masked(e, v))

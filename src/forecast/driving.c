@@ -9,11 +9,13 @@
 #include "forecast/dated_path.h"
 #include "forecast/metadata.h"
 #include "forecast/session.h"
+#include "loader/derived_fields.h"
 
 typedef struct {
     tl_driving driving;
     const char *origin;
-    tl_inference inference; /* of a checkpoint */
+    const tl_variables *variables; /* of the model that is driven */
+    tl_inference inference;        /* of a checkpoint */
 } driver;
 
 /* Files */
@@ -126,8 +128,14 @@ static const tl_dataset *open_stored(tl_ctx *ctx, const tl_driving *driving, int
     if (is_store)
         tl_note(ctx, "warning     %s is a dataset, so the boundary may be of analyses", path);
     tl_dataset *dataset = is_store ? tl_dataset_open(ctx, path) : open_files(ctx, path, start);
-    if (dataset)
-        tl_typical_measure(ctx, dataset);
+    if (!dataset)
+        return NULL;
+    tl_typical_measure(ctx, dataset);
+
+    const tl_variables *all = ((const driver *)driving)->variables;
+    tl_derived_fields_complete(
+        ctx, dataset,
+        &(tl_variables){.items = all->items + all->n_forcings, .count = all->n_inputs - all->n_forcings});
     return tl_ok(ctx) ? dataset : NULL;
 }
 
@@ -249,6 +257,7 @@ const tl_driving *tl_driving_new(tl_ctx *ctx, const tl_job *driven, const char *
     driver *d = TL_NEW(ctx, driver, 1);
     *d = (driver){.driving = {.open = open_stored},
                   .origin = tl_format(ctx, "%s", origin),
+                  .variables = &driven->network->config->variables,
                   .inference = {.hold_forcings = hold_forcings}};
     if (is_checkpoint(ctx, origin)) {
         d->driving = (tl_driving){.open = start_driver, .only_forward = true};

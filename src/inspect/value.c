@@ -1,6 +1,8 @@
 /* Looks up one value in a dataset or in weather files. Declared in inspect.h. */
 #include "base/text.h"
 #include "dataset/anemoi_store.h"
+#include "dataset/derived/chosen.h"
+#include "dataset/derived/derived.h"
 #include "dataset/from_files.h"
 #include "dataset/name_list.h"
 #include "dataset/open.h"
@@ -61,6 +63,8 @@ static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_fie
     json_object_set_new(report, "date", tl_inspect_date_json(time));
     json_object_set_new(report, "value", tl_json_real(values[point]));
     json_object_set_new(report, "units", json_string(field->meaning.units));
+    if (field->derivation)
+        json_object_set_new(report, "derived_from", json_string(field->derivation));
     json_object_set_new(report, "latitude", json_real(dataset->latitudes[point]));
     json_object_set_new(report, "longitude", json_real(dataset->longitudes[point]));
     json_object_set_new(report, "distance_km", json_real(round(km * 1000) / 1000));
@@ -88,6 +92,8 @@ static int find_field(const tl_dataset *dataset, const char *name)
 
 static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect_query query)
 {
+    if (find_field(dataset, query.variable) < 0)
+        tl_derived_add(ctx, dataset, tl_json_own(ctx, json_pack("[s]", query.variable)));
     int f = find_field(dataset, query.variable);
     if (!tl_require(ctx, f >= 0, "%s has no one variable named %s; give --variable one of: %.900s",
                     dataset->path, query.variable,
@@ -95,7 +101,8 @@ static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect
         return NULL;
 
     const tl_field *field = &dataset->fields[f];
-    bool constant = tl_json_has(tl_json_at(dataset->attributes, "constant_fields"), field->name);
+    bool constant = tl_json_has(tl_json_at(dataset->attributes, "constant_fields"), field->name) ||
+                    (field->derivation && field->forcing);
     int64_t time = queried_time(ctx, dataset, query, constant);
     ptrdiff_t date = tl_dataset_date(dataset, time);
     if (date < 0)
@@ -272,6 +279,23 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
     return tl_require(ctx, best.report, "%s", problem) ? tl_json_own(ctx, best.report) : NULL;
 }
 
+/* Whether the name means none of the files' own variables, and one that follows from them. */
+static bool asks_for_derived(tl_ctx *ctx, tl_catalog *catalog, const char *path, const char *name)
+{
+    for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++)
+        if (tl_series_answers(s, name))
+            return false;
+    return tl_chosen_derives(ctx, catalog, path, name);
+}
+
+static json_t *derived_value(tl_ctx *ctx, tl_catalog *catalog, const char *path, tl_inspect_query query)
+{
+    tl_from_files_options choices = {.any_forecasts = true};
+    choices.variables = tl_json_own(ctx, json_pack("[s]", query.variable));
+    const tl_dataset *dataset = tl_chosen_new(ctx, catalog, path, choices).dataset;
+    return dataset ? value_in_store(ctx, dataset, query) : NULL;
+}
+
 json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_inspect_query query)
 {
     path = tl_dataset_find(ctx, path);
@@ -282,6 +306,8 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_inspect_query query)
     }
 
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
+    if (catalog && asks_for_derived(ctx, catalog, path, query.variable))
+        return derived_value(ctx, catalog, path, query);
     const tl_field_series *series = catalog ? find_series(ctx, catalog, path, query.variable) : NULL;
     if (!series)
         return NULL;

@@ -9,6 +9,7 @@
 #include "job/ensemble.h"
 #include "job/from_config.h"
 #include "job/inherit.h"
+#include "job/lacking.h"
 #include "job/locate.h"
 #include "job/loss.h"
 #include "job/memory_limit.h"
@@ -33,6 +34,11 @@ static const tl_model_config *design_model(tl_ctx *ctx, const tl_job *job, const
     for (size_t d = 0; d < job->n_domains; d++)
         if (region_of(&job->domains[d]))
             datasets[count++] = region_of(&job->domains[d]);
+    for (size_t d = 0; (job->purpose == TL_RESUME || job->purpose == TL_FORECAST) && d < job->n_domains; d++)
+        tl_lacking_keep_former_names(ctx, job->base, &job->domains[d]);
+    /* Any other job may change the model's variables, and derives them as it does so. */
+    if (job->purpose == TL_RESUME)
+        tl_lacking_derive(ctx, job->recipe, datasets, count, &job->base->config->variables, NULL);
     tl_model_config *config =
         tl_model_config_design(ctx, job->recipe, settings, job->base ? job->base->config : NULL, datasets,
                                job->purpose == TL_RESUME ? 0 : count);

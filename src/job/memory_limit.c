@@ -28,7 +28,14 @@ tl_memory_limit tl_memory_limit_of(tl_ctx *ctx, const tl_recipe *recipe, tl_plac
  * cannot be made from these alone. Notes and errors are left to the job's own design. */
 static const tl_model_config *draft_model(tl_ctx *quiet, const tl_job_outline *job, const tl_cutout *grid)
 {
+    /* The draft gets descriptions of the datasets, so that it neither reads them nor derives fields for them.
+     */
     const tl_dataset *datasets[] = {grid->parts[TL_GLOBE].dataset, grid->parts[TL_REGION].dataset};
+    for (size_t d = 0; d < TL_COUNT(datasets) && datasets[d]; d++) {
+        tl_dataset *description = tl_duplicate(quiet, datasets[d], 1, sizeof *description);
+        description->described = true;
+        datasets[d] = description;
+    }
     return tl_model_config_design(quiet, job->recipe, job->settings, job->base ? job->base->config : NULL,
                                   datasets, datasets[1] ? 2 : 1);
 }

@@ -1,11 +1,13 @@
 #include "job/variables.h"
 
 #include "base/text.h"
+#include "dataset/derived/derivation.h"
 #include "dataset/variable_map.h"
+#include "dataset/variable_sets.h"
+#include "job/lacking.h"
 #include "recipe/table.h"
 
 #include <fnmatch.h>
-#include <strings.h>
 
 /* Lists of names are JSON arrays, as a recipe has them. */
 typedef struct {
@@ -48,22 +50,6 @@ static tl_variable *formerly_named(const editor *e, const char *name)
     return NULL;
 }
 
-static void add_mlpp47(tl_ctx *ctx, json_t *names)
-{
-    // clang-format off
-    static const char *const single[] = {
-        "10u", "10v", "2d", "2t", "msl", "sp", "skt", "tp", "lsm", "z", "insolation",
-        "cos_julian_day", "sin_julian_day", "cos_latitude", "sin_latitude",
-        "cos_local_time", "sin_local_time", "cos_longitude", "sin_longitude"};
-    // clang-format on
-    static const int levels[] = {50, 100, 150, 200, 250, 300, 400, 500, 700, 850, 925, 1000};
-    for (size_t i = 0; i < TL_COUNT(single); i++)
-        append_name(names, single[i]);
-    for (const char *parameter = "qtuvz"; *parameter; parameter++)
-        for (size_t i = 0; i < TL_COUNT(levels); i++)
-            append_name(names, tl_format(ctx, "%c_%d", *parameter, levels[i]));
-}
-
 /* Adds the variables and the offered fields that fit the pattern. Returns whether there are any. */
 static bool add_matches(const editor *e, const char *pattern, int flags, json_t *names)
 {
@@ -96,18 +82,32 @@ static found_field find_field(const editor *e, const char *name)
     return (found_field){0};
 }
 
+/* Adds what any dataset could derive for the entry, in which "w_*" counts as "w". Returns whether there is
+ * any. */
+static bool add_derivable(tl_ctx *ctx, const editor *e, const char *entry, json_t *names)
+{
+    const char *levels = strstr(entry, "_*");
+    const char *parameter =
+        levels && !levels[2] ? tl_format(ctx, "%.*s", (int)(levels - entry), entry) : entry;
+    size_t before = json_array_size(names);
+    for (size_t d = 0; d < e->n_datasets; d++)
+        json_array_extend(names, tl_derivation_names(ctx, e->datasets[d], parameter));
+    return json_array_size(names) > before;
+}
+
 /* An entry is the set MLPP-47, a name, a pattern, or a parameter that stands for its levels. */
 static void expand_entry(tl_ctx *ctx, const editor *e, const char *key, const char *entry, json_t *names)
 {
-    if (strcasecmp(entry, "mlpp-47") == 0 || strcasecmp(entry, "mlpp47") == 0) {
-        add_mlpp47(ctx, names);
+    if (json_array_extend(names, (json_t *)tl_variable_set(ctx, entry)) == 0)
         return;
-    }
     if (add_matches(e, entry, 0, names))
         return;
     if (add_matches(e, entry, FNM_CASEFOLD, names))
         return;
     if (add_matches(e, tl_format(ctx, "%s_[0-9]*", entry), FNM_CASEFOLD, names))
+        return;
+
+    if (add_derivable(ctx, e, entry, names))
         return;
 
     const tl_field *field = find_field(e, entry).field;
@@ -494,9 +494,14 @@ static void select_variables(tl_ctx *ctx, editor *e, json_t *wanted)
     }
     e->count = kept;
 
-    for (size_t i = 0; tl_ok(ctx) && i < json_array_size(wanted); i++)
-        if (!tl_json_has(dropped, name_at(wanted, i)))
-            add_variable(ctx, e, name_at(wanted, i));
+    json_t *added = tl_json_own(ctx, json_array());
+    for (size_t i = 0; i < json_array_size(wanted); i++)
+        if (!tl_json_has(dropped, name_at(wanted, i)) && !named(e, name_at(wanted, i)))
+            append_name(added, name_at(wanted, i));
+    tl_lacking_derive(ctx, e->recipe, e->datasets, e->n_datasets,
+                      &(tl_variables){.items = e->variables, .count = (int)e->count}, added);
+    for (size_t i = 0; tl_ok(ctx) && i < json_array_size(added); i++)
+        add_variable(ctx, e, name_at(added, i));
 }
 
 void tl_variables_edit(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *const *datasets, size_t count,

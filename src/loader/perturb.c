@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "checks/typical.h"
 #include "geo/interpolate.h"
+#include "loader/derived_fields.h"
 
 /* The members of one dataset. */
 typedef struct {
@@ -33,6 +34,7 @@ static const tl_variable_map *maps_of(tl_ctx *ctx, const tl_source *source, cons
             return source->maps[part];
 
     const tl_variables *variables = source->variables;
+    tl_derived_fields_complete(ctx, dataset, variables);
     json_t *names = tl_json_own(ctx, json_array());
     bool has_prognostic = false;
     for (const tl_variable *v = variables->items; v < variables->items + variables->count; v++) {
@@ -51,9 +53,11 @@ static ensemble *open_ensemble(tl_ctx *ctx, tl_perturber *perturber, const tl_da
 {
     size_t n_times = (size_t)perturber->source->input_times;
     size_t n_controls = dataset->n_members > 2 ? 1 : 0;
+    /* This may give the dataset more fields. */
+    const tl_variable_map *maps = maps_of(ctx, perturber->source, dataset);
     ensemble *e = TL_NEW(ctx, ensemble, 1);
     *e = (ensemble){.dataset = dataset,
-                    .maps = maps_of(ctx, perturber->source, dataset),
+                    .maps = maps,
                     .first = n_controls,
                     .count = dataset->n_members - n_controls,
                     .size = dataset->n_fields * dataset->n_points,

@@ -134,7 +134,7 @@ def test_components_of_other_vectors_find_each_other():
     ("maxima", "fractions"),
     [
         ({"tcc": 1, "hcc": 0.3, "r850": 100}, "hcc tcc"),
-        ({"rh2m": 0.7, "r50": 0.05, "CLCT": 1}, "2r CLCT r_50"),
+        ({"rh2m": 0.7, "r50": 0.05, "CLCT": 1}, "2r r_50 tcc"),
         ({"tcc": 100, "hcc": 1, "r850": 90, "r50": 1}, ""),
         ({"tcc": 0.4, "r50": 0.6, "hail": 0.2, "ice": 0}, ""),
     ],
@@ -209,7 +209,7 @@ def test_running_sums_become_sums_between_dates():
     start = {"MAP_PROJ": 6, "SIMULATION_START_DATE": "2020-01-01_00:00:00"}
     xr.Dataset({"RAINNC": running}, attrs=start).to_netcdf("wrf.nc")
     result = made("meps.nc", "wrf.nc", "--rename=RAINNC=tp")
-    for name in [*names, "tp"]:
+    for name in [names[0], "ssr", "tp"]:
         np.testing.assert_allclose(result[name], flat(hourly), atol=1e-6)
 
     xr.Dataset({"RAINNC": running}, attrs={**start, "BUCKET_MM": 100.0}).to_netcdf("buckets.nc")

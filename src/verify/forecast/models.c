@@ -2,6 +2,7 @@
 
 #include "forecast/init_times.h"
 #include "job/datasets.h"
+#include "loader/derived_fields.h"
 #include "loader/integrity.h"
 #include "loader/preflight.h"
 #include "verify/forecast/areas.h"
@@ -198,6 +199,22 @@ static void make_schedule(tl_ctx *ctx, tl_schedule *schedule, tl_verified_models
         tl_verified_quantities_settle_periods(ctx, schedule, variables);
 }
 
+/* Derives what the models forecast and the analyses lack. The reference has done so for its own datasets. */
+static void complete_truth(tl_ctx *ctx, const tl_cutout *grid, const tl_job *reference,
+                           const tl_verified_models *models)
+{
+    for (int p = 0; grid && p < TL_PARTS; p++) {
+        const tl_dataset *dataset = grid->parts[p].dataset;
+        if (!dataset || (reference && dataset == reference->domains->layout.grid->parts[p].dataset))
+            continue;
+        const json_t *may_lack = p == TL_REGION ? models->recipe->domains->may_lack : NULL;
+        for (int m = 0; m < models->count; m++)
+            tl_derived_fields_add(
+                ctx, dataset,
+                tl_derived_fields_lacking(ctx, dataset, models->items[m].variables, may_lack, false));
+    }
+}
+
 tl_verified_models tl_verified_models_open(tl_ctx *ctx, const tl_verify_request *request,
                                            tl_accumulator *accumulator)
 {
@@ -218,6 +235,7 @@ tl_verified_models tl_verified_models_open(tl_ctx *ctx, const tl_verify_request 
     if (!tl_ok(ctx))
         return models;
 
+    complete_truth(ctx, grid, reference, &models);
     tl_limited_note_boundaries(ctx, request, models.items, &accumulator->systems);
     tl_schedule schedule = {.request = request,
                             .models = models.items,
