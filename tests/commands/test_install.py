@@ -199,7 +199,7 @@ def listed_keys(command):
         ("verify", "global domains.NAME.zr_b split.validate", "train.lr mlflow.uri"),
         ("export", "global domains.NAME.dataset", "vae.widths mlflow.uri train.checkpoint_every"),
         ("graph", "graph.mesh domains.NAME.margin_km", "train.steps vae.widths"),
-        ("plan", "train.rollout parallel.shards stages.NAME.KEY", "domains.NAME.zr_b mlflow.uri"),
+        ("plan", "train.rollout parallel.shards stages.NAME.KEY domains.NAME.zr_b vae.widths", "mlflow.uri"),
     ],
 )
 def test_help_and_completion_have_the_settings_that_bear_on_a_command(command, listed, left_out):

@@ -47,7 +47,7 @@ def commands(run):
     return {
         "netcdf": (["forecast", run, "--date=latest", "--output=x.nc"], ["x.nc"]),
         "grib": (["forecast", run, "--date=latest", "--output=x.grib2"], ["x.grib2"]),
-        "nowcast": ([*nowcast, "--output=x.nc"], ["x.nc", "x.png"]),
+        "nowcast": ([*nowcast, "--output=x.nc"], ["x.nc", "x.png", "x.gif"]),
         "export": (
             ["export", run, "--training", "--output=x.ckpt"],
             ["x.ckpt", "x-graph.pt", "x-cutout.npz", "x-anemoi.yaml"],
@@ -89,6 +89,9 @@ def edit(path):
         data, text = Path(path).read_bytes(), b"tEXtTitle\0mine"
         chunk = (len(text) - 4).to_bytes(4) + text + zlib.crc32(text).to_bytes(4)
         Path(path).write_bytes(data[:33] + chunk + data[33:])
+    elif path.endswith(".gif"):
+        data, first_colour = Path(path).read_bytes(), 13
+        Path(path).write_bytes(data[:first_colour] + b"\0" + data[first_colour + 1 :])
     elif path.endswith(".safetensors"):
         save_file(tl.tensors(path), path, {"note": "checked"})
     elif path.endswith(".grib2"):
