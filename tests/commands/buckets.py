@@ -177,10 +177,10 @@ class Proxy(BaseHTTPRequestHandler):
         """It keeps the Host, which is signed."""
         headers = {key: value for key, value in self.headers.items() if key not in without}
         with contextlib.closing(http.client.HTTPConnection(self.upstream)) as connection:
-            connection.request("GET", self.path, headers=headers)
+            connection.request(self.command, self.path, headers=headers)
             reply = connection.getresponse()
             kept = {key.title(): value for key, value in reply.getheaders()}
-            for key in ("Content-Length", "Transfer-Encoding", "Connection"):
+            for key in ("Transfer-Encoding", "Connection", *(["Content-Length"] * (self.command == "GET"))):
                 kept.pop(key, None)
             return Reply(reply.status, kept, reply.read())
 
@@ -194,6 +194,8 @@ class Proxy(BaseHTTPRequestHandler):
                     self.send_header(key, value)
             self.end_headers()
             self.wfile.write(reply.body[: reply.sent])
+
+    do_HEAD = do_GET  # for the peers of bench/object_stores.py
 
     def log_message(self, *_):
         pass

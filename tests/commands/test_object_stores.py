@@ -4,10 +4,12 @@ import base64
 import bz2
 import collections
 import email.utils
+import gzip
 import os
 import shutil
 import ssl
 import subprocess
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -346,6 +348,38 @@ def test_a_run_on_signed_addresses_keeps_no_secret_and_resumes_and_forks(s3, odd
     for content in [str(results).encode(), *(file.read_bytes() for file in written)]:
         for secret in (buckets.SECRET, buckets.KEY_ID, base[-64:], region[-64:]):
             assert secret.encode() not in content
+
+
+def test_ranks_share_the_cache_and_fetch_samples_ahead(s3, odd):
+    chunks, lock, running = collections.Counter(), threading.Lock(), [0]
+
+    def count(request):
+        is_chunk = "/data/odd/global.zarr/data/" in request.path and request.path.endswith(".0.0.0")
+        with lock:
+            chunks[request.path] += is_chunk
+            running.append(running[-1] + is_chunk)
+        time.sleep(0.05 * is_chunk)
+        with lock:
+            running.append(running[-1] - is_chunk)
+        return request.forward()
+
+    words = ["s3://data/odd/last.ckpt", "global=s3://data/odd/global.zarr", odd[2], "train.compare_samples=0"]
+    with buckets.proxy(s3.url, count) as url:
+        env = settings(url, s3.keys)
+        tl.run("warmstart", *words, "train={steps: 2, batch: 2, lr: 1e-3}", ranks=2, build=tl.PLAIN, env=env)
+    # Each rank may have to ask for a chunk's version itself.
+    assert max(running) > 2 and 1 <= max(chunks.values()) <= 2
+
+
+def test_radar_under_a_prefix(s3):
+    frames = sorted(tl.shared("data/radar-knmi").glob("*.h5"))[:2]
+    s3.upload(frames[0], "/data/radar/0.h5")
+    s3.call("PUT", "/data/radar/1.h5.gz", gzip.compress(frames[1].read_bytes(), 1))
+    s3.call("PUT", "/data/radar/README", b"Two composites.")
+    local = tl.run("inspect", frames[1], "--pixels", "400:420,380", build=tl.PLAIN)
+    words = ["--pixels", "400:420,380", "--date", local["date"]]
+    remote = tl.run("inspect", "s3://data/radar", *words, build=tl.PLAIN, env=settings(s3.url, s3.keys))
+    assert remote["values"] == local["values"]
 
 
 def test_nothing_is_written_to_an_address():
