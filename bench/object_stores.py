@@ -1,7 +1,7 @@
 """Wall time to copy stores out of MinIO on loopback, with tl-dataset create and with zarr on s3fs.
 
-Run it with the tests' Python. The peer is another Python that has zarr 2, xarray and s3fs. A proxy delays each
-reply in the cases that stand for a distant server. The copies are compared with the source.
+Run it with the tests' Python. The peer is another Python that has zarr 2, xarray and s3fs. A proxy delays
+each reply in the cases that stand for a distant server. The copies are compared with the source.
 """
 
 import argparse
@@ -44,9 +44,17 @@ def write_store(name: str) -> None:
         "latitude": np.linspace(70, 30, rows),
         "longitude": np.linspace(0, 60, columns),
     }
-    values = 270 + np.random.default_rng(0).integers(0, 2**16, (variables, dates, rows, columns), "u2") / np.float32(2**10)
-    xr.Dataset({f"x{chr(97 + v)}": (tuple(axes), values[v]) for v in range(variables)}, axes).to_netcdf("in.nc")
-    subprocess.run([ROOT / "build/bin/tl-dataset", "create", "in.nc", "--output", f"{name}.zarr"], check=True, capture_output=True)
+    values = 270 + np.random.default_rng(0).integers(
+        0, 2**16, (variables, dates, rows, columns), "u2"
+    ) / np.float32(2**10)
+    xr.Dataset({f"x{chr(97 + v)}": (tuple(axes), values[v]) for v in range(variables)}, axes).to_netcdf(
+        "in.nc"
+    )
+    subprocess.run(
+        [ROOT / "build/bin/tl-dataset", "create", "in.nc", "--output", f"{name}.zarr"],
+        check=True,
+        capture_output=True,
+    )
 
 
 def seconds(command: list[Any], env: dict[str, str], repeats: int, cached: bool = False) -> float:
@@ -69,7 +77,10 @@ def compare(name: str, env: dict[str, str], peer: str, repeats: int) -> str:
     assert np.array_equal(zarr.open("out.zarr/data")[:], zarr.open(f"{name}.zarr/data")[:])
 
     value = [ROOT / "build/bin/tl-inspect", address, "--variable=xa", "--date=2020-01-02T06", "--at=70,0"]
-    their_value, our_value = seconds([peer, "-c", ONE_DATE, address], env, repeats), seconds(value, env, repeats)
+    their_value, our_value = (
+        seconds([peer, "-c", ONE_DATE, address], env, repeats),
+        seconds(value, env, repeats),
+    )
     return " | ".join(f"{figure:.2f}" for figure in (theirs, ours, again, their_value, our_value))
 
 
@@ -97,7 +108,10 @@ def main() -> None:
         with buckets.proxy(s3.url, delayed) as distant:
             for name, delay, url in [("large", 0, s3.url), ("small", 0, s3.url), ("small", 30, distant)]:
                 endpoints = {"AWS_ENDPOINT_URL": url, "FSSPEC_S3_ENDPOINT_URL": url}
-                print(f"| {name} | {delay} ms | {compare(name, env | endpoints, peer, options.repeats)} |", flush=True)
+                print(
+                    f"| {name} | {delay} ms | {compare(name, env | endpoints, peer, options.repeats)} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

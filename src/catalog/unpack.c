@@ -269,7 +269,7 @@ const char *tl_unpack_entry(tl_ctx *ctx, const char *path, int64_t index)
     /* An entry that unpacks to more than its stated size is damaged. */
     temporary file = create(ctx, name);
     char *block = TL_NEW(ctx, char, BLOCK);
-    for (zip_int64_t length = 1; tl_ok(ctx) && length > 0;) {
+    for (zip_int64_t length = 1; entry && tl_ok(ctx) && length > 0;) {
         length = zip_fread(entry, block, BLOCK);
         if (tl_require(ctx, length >= 0 && file.size + (uint64_t)length <= status.size,
                        "it is damaged; copy it again"))

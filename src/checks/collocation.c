@@ -92,7 +92,9 @@ static void read_part(tl_ctx *ctx, const tl_collocation *collocation, int part, 
     char *scratch = TL_NEW(ctx, char, collocation->pair->scratch_bytes);
     bool damaged[TL_MAX_COLLOCATED] = {0};
     size_t n_damaged = 0;
-    for (size_t d = 0; d < collocation->n_dates; d++) {
+    for (size_t d = 0, ahead = 0; d < collocation->n_dates; d++) {
+        for (; ahead < TL_MIN(d + TL_DATES_AHEAD, collocation->n_dates); ahead++)
+            collocation->pair->ahead(collocation->pair->reader, part, collocation->times[ahead] + lag);
         damaged[d] = read_date(ctx, collocation, part, d, collocation->times[d] + lag, scratch);
         n_damaged += damaged[d];
     }

@@ -22,6 +22,7 @@ typedef struct {
     const void *reader;
     bool (*has)(const void *reader, int part, int64_t time);
     tl_screened_fields (*read)(tl_ctx *ctx, const void *reader, int part, int64_t time, void *scratch);
+    void (*ahead)(const void *reader, int part, int64_t time); /* says what will be read soon */
     size_t scratch_bytes;
 } tl_dataset_pair;
 

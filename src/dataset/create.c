@@ -10,6 +10,8 @@
 #include "dataset/open.h"
 #include "dataset/views/store_view.h"
 #include "dataset/writer.h"
+#include "remote/cache.h"
+#include "remote/version.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -201,9 +203,14 @@ static void run_job(const work *w, size_t run_length)
         if (first >= dataset->n_dates)
             break;
         size_t end = TL_MIN(first + run_length, dataset->n_dates);
-        for (size_t d = first; tl_ok(ctx) && !w->shared->failed && d < end; d++)
-            if (!dataset->missing[d] && !is_done(ctx, w, d))
-                copy_date(ctx, w, d, &job);
+        for (size_t d = first, ahead = first; tl_ok(ctx) && !w->shared->failed && d < end; d++) {
+            if (dataset->missing[d] || is_done(ctx, w, d))
+                continue;
+            for (ahead = TL_MAX(ahead, d); ahead < TL_MIN(d + TL_DATES_AHEAD, end); ahead++)
+                for (size_t m = 0; m < dataset->n_members; m++)
+                    tl_dataset_ahead(dataset, (tl_dataset_request){.date = ahead, .member = m});
+            copy_date(ctx, w, d, &job);
+        }
     }
 
     if (!tl_ok(ctx))
@@ -304,6 +311,8 @@ static void run_jobs(tl_ctx *ctx, const work *w, int count)
 
     for (int j = 0; j < n_started; j++)
         await_job(ctx, w, jobs[j], &p);
+    if (tl_version_any())
+        tl_cache_settle(ctx);
     tl_check(ctx, !w->shared->failed, "%s%s", w->shared->message,
              w->shared->n_done > 0 ? tl_format(ctx, " (%s keeps the dates that are done)", w->folder) : "");
     tl_note(ctx, "written     %zu of %zu dates", w->shared->n_done, p.total);

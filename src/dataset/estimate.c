@@ -1,6 +1,7 @@
 #include "dataset/estimate.h"
 
 #include "dataset/statistics.h"
+#include "remote/object.h"
 
 const bool *tl_estimate_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t first)
 {
@@ -26,11 +27,13 @@ void tl_estimate_statistics(tl_ctx *ctx, const tl_dataset *dataset, size_t first
     float *values = TL_NEW(ctx, float, date_size);
     char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, dataset->n_fields);
-    for (size_t d = 0; tl_ok(ctx) && d < dates.count; d++) {
+    for (size_t d = 0, ahead = 0; tl_ok(ctx) && d < dates.count; d++) {
+        for (; ahead < TL_MIN(d + TL_DATES_AHEAD, dates.count); ahead++)
+            tl_dataset_ahead(dataset, (tl_dataset_request){.date = dates.indices[ahead], .wanted = wanted});
         tl_dataset_read_wanted(ctx, dataset, dates.indices[d], wanted, values, scratch);
         for (size_t f = first; tl_ok(ctx) && f < dataset->n_fields; f++)
             tl_statistics_add(&totals[f], tl_statistics_of(values + f * n_points, n_points));
-        if (first > 0 && !tl_ok(ctx))
+        if (first > 0 && !tl_ok(ctx) && !tl_object_has_failed(ctx))
             tl_recover(ctx);
     }
 

@@ -315,6 +315,25 @@ static void read_values(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_reque
     tl_from_files_read(ctx, dataset, request, values, dataset->n_points, scratch);
 }
 
+static void fetch_ahead(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request)
+{
+    tl_from_files *files = tl_from_files_of(dataset);
+    size_t n_stretches = tl_stretches(dataset->n_points);
+    pthread_mutex_lock(&files->mutex);
+    for (size_t f = 0; f < dataset->n_fields; f++) {
+        const tl_file_field *field = &files->fields[f];
+        if (!field->series ||
+            (request.wanted && !memchr(request.wanted + f * n_stretches, true, n_stretches)))
+            continue;
+        tl_series_term terms[TL_MAX_TERMS];
+        size_t n_terms =
+            tl_from_files_terms(files, field, dataset->dates[request.date], request.member, terms);
+        for (size_t t = 0; t < n_terms; t++)
+            tl_catalog_ahead(ctx, files->catalog, terms[t].record);
+    }
+    pthread_mutex_unlock(&files->mutex);
+}
+
 /* Indexing has checked the files, so there is nothing to check by date. */
 const tl_dataset_backend tl_from_files_backend = {
-    .read = read_values, .scratch_bytes = scratch_bytes, .serial = true};
+    .read = read_values, .ahead = fetch_ahead, .scratch_bytes = scratch_bytes, .serial = true};

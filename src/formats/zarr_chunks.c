@@ -322,7 +322,7 @@ bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab)
 {
     bool direct = array->type == TL_F32;
     size_t stride = 1;
-    for (int d = array->rank - 1; d >= 0; d--) {
+    for (int d = TL_MIN(array->rank, TL_MAX_RANK) - 1; d >= 0; d--) {
         bool is_one_chunk = slab->count[d] == array->chunks[d] && slab->start[d] % array->chunks[d] == 0;
         direct &= is_one_chunk && array->strides[d] == stride;
         stride *= array->chunks[d];

@@ -48,7 +48,7 @@ static bool is_in_window(const cursor *c)
 /* Reads at the cursor's position, as pread does. */
 static ssize_t read_at_position(cursor *c, char *data, size_t size)
 {
-    if (c->archive.stream)
+    if (!c->window)
         return pread(fileno(c->archive.stream), data, size, (off_t)c->position);
 
     if (!is_in_window(c)) {

@@ -47,6 +47,7 @@ static const double *measure(tl_ctx *ctx, const tl_dataset *dataset, int64_t tim
         size_t ends[2];
         if (!find_step(dataset, dates.indices[i], timestep, ends))
             continue;
+        tl_dataset_ahead(dataset, (tl_dataset_request){.date = ends[1]});
         tl_dataset_read(ctx, dataset, ends[0], before, scratch);
         tl_dataset_read(ctx, dataset, ends[1], after, scratch);
         for (size_t f = 0; f < dataset->n_fields; f++)

@@ -2,6 +2,7 @@
 
 #include "checks/typical.h"
 #include "loader/integrity.h"
+#include "loader/source_ahead.h"
 #include "parallel/comm.h"
 
 #include <time.h>
@@ -94,7 +95,10 @@ static scan scan_dates(tl_ctx *ctx, const tl_source *source, tl_samples dates)
     tl_comm comm = tl_comm_own();
     tl_scope scope = tl_scope_open(ctx);
     char *scratch = TL_NEW(ctx, char, tl_source_scratch_bytes(source));
-    for (size_t d = (size_t)comm.rank; tl_ok(ctx) && d < dates.count; d += (size_t)comm.size) {
+    size_t ranks = (size_t)comm.size, ahead = (size_t)comm.rank;
+    for (size_t d = (size_t)comm.rank; tl_ok(ctx) && d < dates.count; d += ranks) {
+        for (; ahead < TL_MIN(d + TL_DATES_AHEAD * ranks, dates.count); ahead += ranks)
+            tl_source_ahead(source, dates.times[ahead]);
         s.readings[d] = (tl_reading){.time = dates.times[d], .with_values = s.with_values};
         tl_source_read_screened(ctx, source, &s.readings[d], 0, NULL, scratch);
     }

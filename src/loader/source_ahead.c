@@ -28,9 +28,17 @@ static bool ask_for_term(const tl_source *source, int part, int64_t time, int te
     return first != NULL;
 }
 
+void tl_source_part_ahead(const tl_source *source, int part, int64_t time)
+{
+    if (!tl_version_any() || !tl_source_dataset(source, part))
+        return;
+    int term = 0;
+    while (ask_for_term(source, part, time, term))
+        term++;
+}
+
 void tl_source_ahead(const tl_source *source, int64_t time)
 {
-    for (int part = 0; tl_version_any() && part < TL_PARTS; part++)
-        for (int term = 0; tl_source_dataset(source, part) && ask_for_term(source, part, time, term);)
-            term++;
+    for (int part = 0; part < TL_PARTS; part++)
+        tl_source_part_ahead(source, part, time);
 }

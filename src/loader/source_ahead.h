@@ -4,3 +4,5 @@
 
 /* Starts to fetch the fields that the state at that time is made of. It does nothing for local data. */
 void tl_source_ahead(const tl_source *source, int64_t time);
+/* The same for one of its datasets. */
+void tl_source_part_ahead(const tl_source *source, int part, int64_t time);

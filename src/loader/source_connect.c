@@ -2,6 +2,7 @@
 #include "checks/agreement.h"
 #include "checks/scale.h"
 #include "loader/source.h"
+#include "loader/source_ahead.h"
 
 tl_limits tl_source_limits(tl_ctx *ctx, const tl_source *source, const tl_variable *variable,
                            const tl_field *field, int part)
@@ -42,6 +43,11 @@ static tl_screened_fields read_date(tl_ctx *ctx, const void *source, int part, i
     return tl_source_read_fields(ctx, source, part, time, scratch);
 }
 
+static void fetch_ahead(const void *source, int part, int64_t time)
+{
+    tl_source_part_ahead(source, part, time);
+}
+
 static void compare_region_with_globe(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
 {
     source->overlap = tl_overlap_new(ctx, source->grid);
@@ -54,6 +60,7 @@ static void compare_region_with_globe(tl_ctx *ctx, tl_source *source, tl_variabl
         .reader = source,
         .has = has_date,
         .read = read_date,
+        .ahead = fetch_ahead,
         .scratch_bytes = tl_source_scratch_bytes(source)};
     source->usual_distances = tl_agreement_check(ctx, &pair, rules);
 }

@@ -145,7 +145,8 @@ static bool evict(int folder, const char *name)
 static int64_t trim(tl_ctx *ctx, const char *path, int64_t most)
 {
     DIR *folder = opendir(path);
-    if (!folder)
+    int descriptor = folder ? dirfd(folder) : -1;
+    if (descriptor < 0)
         return 0;
 
     listed *files = NULL;
@@ -153,7 +154,7 @@ static int64_t trim(tl_ctx *ctx, const char *path, int64_t most)
     int64_t total = 0;
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
         struct stat status;
-        if (strlen(entry->d_name) != NAME_DIGITS || fstatat(dirfd(folder), entry->d_name, &status, 0) != 0)
+        if (strlen(entry->d_name) != NAME_DIGITS || fstatat(descriptor, entry->d_name, &status, 0) != 0)
             continue;
         files = tl_make_room(ctx, files, &capacity, count, sizeof *files);
         files[count] =
@@ -166,7 +167,7 @@ static int64_t trim(tl_ctx *ctx, const char *path, int64_t most)
     if (count > 0)
         qsort(files, count, sizeof *files, by_use);
     for (size_t f = 0; f < count && total > most; f++)
-        if (evict(dirfd(folder), files[f].name))
+        if (evict(descriptor, files[f].name))
             total -= files[f].size;
     closedir(folder);
     return total;

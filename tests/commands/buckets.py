@@ -88,7 +88,8 @@ class S3:
         scope = f"{now[:8]}/{REGION}/sts/aws4_request"
         request = f"POST\n/\n\nhost:127.0.0.1:{self.port}\nx-amz-date:{now}\n\nhost;x-amz-date\n"
         signature = signature_of(request + hashlib.sha256(body).hexdigest(), now, scope)
-        login = f"AWS4-HMAC-SHA256 Credential={KEY_ID}/{scope},SignedHeaders=host;x-amz-date,Signature={signature}"
+        login = f"AWS4-HMAC-SHA256 Credential={KEY_ID}/{scope},SignedHeaders=host;x-amz-date"
+        login += f",Signature={signature}"
         headers = {
             "Authorization": login,
             "X-Amz-Date": now,

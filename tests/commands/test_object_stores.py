@@ -109,7 +109,7 @@ def test_keys_come_from_profiles_and_may_be_temporary_or_absent(s3, files):
         f"[profile work]\nservices = own\n[services own]\ns3 =\n  endpoint_url = {s3.url}/\n"
         f"[profile role]\nrole_arn = arn:aws:iam::1:role/x\n"
     )
-    # The profile's endpoint counts only without the variable. Should it be missed, no host can be made of this region.
+    # The profile's endpoint counts only without the variable. Should it be missed, this region makes no host.
     env = settings("", AWS_PROFILE="work", AWS_REGION="not_a_region")
     np.testing.assert_array_equal(values_at("s3://data/cf.zarr.zip", env), files[1])
 
@@ -350,11 +350,11 @@ def test_a_run_on_signed_addresses_keeps_no_secret_and_resumes_and_forks(s3, odd
             assert secret.encode() not in content
 
 
-def test_ranks_share_the_cache_and_fetch_samples_ahead(s3, odd):
+def test_ranks_share_the_cache_and_fetch_samples_ahead(s3, planet, small):
     chunks, lock, running = collections.Counter(), threading.Lock(), [0]
 
     def count(request):
-        is_chunk = "/data/odd/global.zarr/data/" in request.path and request.path.endswith(".0.0.0")
+        is_chunk = "/global.zarr/data/" in request.path and request.path.endswith(".0.0.0")
         with lock:
             chunks[request.path] += is_chunk
             running.append(running[-1] + is_chunk)
@@ -363,10 +363,10 @@ def test_ranks_share_the_cache_and_fetch_samples_ahead(s3, odd):
             running.append(running[-1] - is_chunk)
         return request.forward()
 
-    words = ["s3://data/odd/last.ckpt", "global=s3://data/odd/global.zarr", odd[2], "train.compare_samples=0"]
+    s3.upload(planet / "global.zarr", "/data/planet/global.zarr")
+    words = [*small, "global=s3://data/planet/global.zarr", "train.steps=2"]
     with buckets.proxy(s3.url, count) as url:
-        env = settings(url, s3.keys)
-        tl.run("warmstart", *words, "train={steps: 2, batch: 2, lr: 1e-3}", ranks=2, build=tl.PLAIN, env=env)
+        tl.run("train", *words, ranks=2, build=tl.PLAIN, env=settings(url, s3.keys))
     # Each rank may have to ask for a chunk's version itself.
     assert max(running) > 2 and 1 <= max(chunks.values()) <= 2
 

@@ -218,7 +218,7 @@ bool tl_chain_decode(tl_ctx *ctx, const tl_chain *chain, char *room, size_t size
     size_t half = tl_chain_largest(chain, chunk_bytes);
     size_t n_copied = 0;
     tl_bytes bytes = {.data = room, .size = size};
-    for (int c = chain->count - 1; c >= 0 && bytes.size > 0; c--) {
+    for (int c = TL_MIN(chain->count, TL_MAX_CODECS) - 1; c >= 0 && bytes.size > 0; c--) {
         const tl_codec *codec = &chain->codecs[c];
         if (is_checksum(codec->kind)) {
             bytes = tl_checksum_strip(codec, bytes);

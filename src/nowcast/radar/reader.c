@@ -48,7 +48,8 @@ static file_format format_of(tl_ctx *ctx, const char *path, hid_t *file)
         return GRIB;
     if (container == TL_NETCDF && is_classic_netcdf(ctx, path))
         return NETCDF;
-    if (tl_path_is_folder(path))
+    /* Any remote file that could be read has been fetched by now. */
+    if (tl_path_is_folder(path) || tl_path_is_address(path))
         return UNKNOWN;
     *file = tl_hdf_open(ctx, path);
     if (*file < 0)

@@ -8,6 +8,7 @@
 #include "geo/sphere.h"
 #include "nowcast/radar/reader.h"
 #include "nowcast/radar/sevir_catalog.h"
+#include "remote/object.h"
 
 enum { MAX_FILES = 1 << 22, MAX_CATALOGUE_BYTES = 1 << 28, DAY = 86400, NOTE_SECONDS = 20 };
 
@@ -158,7 +159,7 @@ static bool load_catalogue(tl_ctx *ctx, scanner *s, const char *file)
 
     tl_ctx_close(&s->catalogue_ctx);
     size_t size;
-    char *text = tl_file_read(ctx, path, MAX_CATALOGUE_BYTES, &size);
+    char *text = tl_file_read(ctx, tl_object_local(ctx, path), MAX_CATALOGUE_BYTES, &size);
     s->catalogue = text ? tl_sevir_catalog_parse(&s->catalogue_ctx, path, text) : (tl_sevir_catalog){0};
     tl_check(ctx, tl_ok(&s->catalogue_ctx), "%s", s->catalogue_ctx.message);
     s->files->catalogue = tl_format(&s->files->own, "%s", path);

@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/lists.h"
 #include "base/text.h"
+#include "remote/address.h"
+#include "remote/object.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -17,8 +19,21 @@ static const char *const headings[COLUMNS] = {
     [ID] = "id",         [FILE_NAME] = "file_name", [FILE_INDEX] = "file_index",
     [TIME] = "time_utc", [TYPE] = "img_type",       [OFFSETS] = "minute_offsets"};
 
+static const char *find_remote(tl_ctx *ctx, const char *address)
+{
+    for (int level = 0; level < LEVELS && *tl_address_path(address); level++) {
+        address = tl_path_parent(ctx, address);
+        const char *catalogue = tl_format(ctx, "%s/CATALOG.csv", address);
+        if (tl_object_is_file(ctx, catalogue))
+            return catalogue;
+    }
+    return NULL;
+}
+
 const char *tl_sevir_catalog_find(tl_ctx *ctx, const char *file)
 {
+    if (tl_path_is_address(file))
+        return find_remote(ctx, file);
     for (int level = 0; level < LEVELS; level++) {
         file = tl_path_parent(ctx, file);
         tl_paths found = tl_path_glob(ctx, file, "[Cc][Aa][Tt][Aa][Ll][Oo][Gg].[Cc][Ss][Vv]");

@@ -36,7 +36,7 @@ static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
 static void try_dataset(tl_ctx *ctx, const char *path)
 {
     bool is_pattern = strpbrk(path, "*?[") != NULL;
-    tl_check(ctx, is_pattern || tl_path_exists(path), "%s does not exist", path);
+    tl_check(ctx, is_pattern || tl_path_is_address(path) || tl_path_exists(path), "%s does not exist", path);
 }
 
 /* Every rank is a replica with the whole model. */
