@@ -1,124 +1,81 @@
-"""Trains recipes/nowcast-small.yaml on two real events, and scores a third (`make bench-nowcast`).
+"""Trains recipes/nowcast.yaml on a week of German radar, and scores the next days (`make bench-nowcast`).
 
-pySTEPS runs on the same frames and starts. Then come alignment, and the two samplers.
+pySTEPS's STEPS gets the same frames, starts, members and mask, and the same code scores both.
 """
 
 import argparse
 import json
-import resource
 import sys
 import tempfile
-import time
 from pathlib import Path
+from typing import Any
 
-import netCDF4
 import numpy as np
-import peer_steps
+import radar_weeks
 import rain
 import tlkit
-from peer_steps import FRAMES
+from radar_weeks import GERMANY
 
 
-def train(folder: Path, settings: list[str]) -> tuple[str, dict[str, float]]:
-    """The checkpoint, and how long it took."""
-    began = time.monotonic()
-    result = tlkit.run("train", [rain.RECIPE, rain.KNMI, rain.FMI, *settings], folder)
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return result["checkpoint"], {
-        "training_minutes": (time.monotonic() - began) / 60,
-        "training_cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
+def score_start(folder: Path, checkpoint: str, start: str, args: argparse.Namespace) -> dict[str, Any]:
+    """The sums of each system. Those "inside" leave out the pixels that pySTEPS brings from outside."""
+    words = [checkpoint, f"--date={start}", f"--members={args.members}", "--picture=none"]
+    tlkit.run("nowcast", [*words, "--output=members.nc"], folder)
+    ours, truth = rain.read_members(folder / "members.nc"), GERMANY.case(start)[1]
+    theirs = GERMANY.steps_members(start, args)
+    inside = np.where(np.isnan(theirs).any(0), np.nan, truth)
+    return {
+        "tlkit": radar_weeks.sums(ours, truth),
+        "pysteps": radar_weeks.sums(theirs, truth),
+        "unperturbed": radar_weeks.sums(GERMANY.steps_members(start, args, vel_pert_method=None), truth),
+        "inside": [rain.crps(members, inside, 0).sum() for members in (ours, theirs)],
     }
 
 
-def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict[str, float], list[str]]:
-    """The plain CRPS in mm/h over the whole composite, and the starts."""
-    words = [
-        checkpoint,
-        "--domain=fmi",
-        "--names=tlkit",
-        f"--members={args.members}",
-        f"--every={args.every}",
-    ]
-    result = tlkit.run("verify", words, folder)
-    dates, frames = rain.held_out()
-    starts = [case["date"] for case in result["cases"]]
-    peer, persistence, dry = [], [], []
-    for now in map(dates.index, starts):
-        truth = frames[now + rain.STRIDE :: rain.STRIDE][:FRAMES]
-        context = frames[now - 2 * rain.STRIDE : now + 1 : rain.STRIDE]
-        peer.append(rain.crps(peer_steps.nowcast(context, args.members), truth, frames[now]))
-        persistence.append(rain.crps(np.broadcast_to(frames[now], (1, *truth.shape)), truth, frames[now]))
-        dry.append(rain.crps(np.zeros((1, *truth.shape)), truth, frames[now]))
-    if not np.isclose(np.concatenate(persistence).mean(), result["persistence_crps"], rtol=1e-3):
-        sys.exit("pySTEPS was not scored on the pixels that tl-verify scored")
-    for row in result["scores"]:
-        lead = f"+{row['lead_minutes']:g} min" if row["lead_minutes"] else "all"
-        scores = "  ".join(f"{key} {row[key]:.4f}" for key in ("plain_crps", "bias", "csi_1"))
-        print(f"{row['model']:12} {lead:8} {scores}", flush=True)
-    figures = {"crps": result["plain_crps"], "persistence_crps": result["persistence_crps"]}
-    others = {"pysteps_crps": peer, "no_rain_crps": dry}
-    return figures | {key: float(np.concatenate(parts).mean()) for key, parts in others.items()}, starts
+def summarise(starts: list[str], cases: list[dict[str, Any]]) -> dict[str, float]:
+    """tlkit's scores have no prefix. "Unperturbed" is STEPS without its perturbations of the motion."""
+    figures = {}
+    for system, prefix in [("tlkit", ""), ("pysteps", "pysteps_"), ("unperturbed", "pysteps_unperturbed_")]:
+        scores = radar_weeks.scores([case[system] for case in cases])
+        print(f"{system:12}", "  ".join(f"{key} {value:.4f}" for key, value in scores.items()))
+        figures |= {prefix + key: value for key, value in scores.items()}
 
-
-def align(folder: Path, checkpoint: str, date: str) -> dict[str, float]:
-    """How far the members' mean intensities lie from requests of less and of more rain, in mm/h."""
-    words = [checkpoint, "--domain=fmi", f"--date={date}", "--members=3"]
-    free = np.array(tlkit.run("nowcast", [*words, "--output=free.nc"], folder)["intensities"])
-    aligned, unaligned = [], []
-    for sigmas in (-1, 2):
-        guided = tlkit.run(
-            "nowcast", [*words, f"--intensity-sigmas={sigmas}", f"--output={sigmas}.nc"], folder
-        )
-        target, reached = guided["target"], np.array(guided["intensities"])
-        print(
-            f"{sigmas:+} deviations: {target:.4f} asked, {reached.mean():.4f} aligned, {free.mean():.4f} not",
-            flush=True,
-        )
-        aligned.append(np.abs(reached - target))
-        unaligned.append(np.abs(free - target))
-    return {"aligned_error": float(np.mean(aligned)), "unaligned_error": float(np.mean(unaligned))}
-
-
-def compare_samplers(folder: Path, checkpoint: str, starts: list[str], members: int) -> dict[str, float]:
-    """On the wettest square of one tile, since the ancestral sampler would take hours on the composite."""
-    square, dates = rain.write_wettest(folder / "square.nc", 32), rain.held_out()[0]
-    seconds, scores = {}, {}
-    for sampler in ("strided", "ancestral"):
-        taken, errors = 0.0, []
-        for date in starts:
-            words = [checkpoint, "--input=square.nc", f"--date={date}", f"--members={members}"]
-            taken += tlkit.run("nowcast", [*words, f"--sampler={sampler}", f"--output={sampler}.nc"], folder)[
-                "sampling_seconds"
-            ]
-            with netCDF4.Dataset(folder / f"{sampler}.nc") as file:
-                values = np.ma.filled(file["rain_rate"][...], np.nan).swapaxes(0, 1)
-            now = dates.index(date)
-            errors.append(rain.crps(values, square[now + rain.STRIDE :: rain.STRIDE][:FRAMES], square[now]))
-        seconds[sampler], scores[f"{sampler}_crps"] = taken, float(np.concatenate(errors).mean())
-        print(f"{sampler}: CRPS {scores[f'{sampler}_crps']:.4f} in {taken:.1f} s", flush=True)
-    return {**scores, "sampler_speedup": seconds["ancestral"] / seconds["strided"]}
+    ours, theirs = (radar_weeks.by_day(starts, [case[s] for case in cases]) for s in ("tlkit", "pysteps"))
+    for day, (crps, pixels) in ours.items():
+        print(f"{day}   CRPS {crps / pixels:.4f}, pySTEPS {theirs[day][0] / pixels:.4f}")
+    low, high = radar_weeks.ratio_interval(*(np.array([*days.values()])[:, 0] for days in (ours, theirs)))
+    inside = np.sum([case["inside"] for case in cases], 0)
+    return figures | {
+        "crps_ratio": figures["crps"] / figures["pysteps_crps"],
+        "crps_ratio_low": low,
+        "crps_ratio_high": high,
+        "crps_ratio_without_inflow": inside[0] / inside[1],
+        "days": len(ours),
+    }
 
 
 def main() -> None:
     """Ends with one line of JSON."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("settings", nargs="*", help="of the training")
-    parser.add_argument("--members", type=int, default=8)
-    parser.add_argument("--every", default="30m", help="between starts")
-    parser.add_argument("--checkpoint", type=Path, help="score this one, and do not train")
-    parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
-    args = parser.parse_args()
+    args = radar_weeks.parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        checkpoint, training = (
-            (str(args.checkpoint.resolve()), {}) if args.checkpoint else train(folder, args.settings)
-        )
-        figures, starts = score(folder, checkpoint, args)
-        figures |= align(folder, checkpoint, starts[len(starts) // 2])
-        figures |= compare_samplers(folder, checkpoint, starts, args.members)
-    print("Three events cannot show general skill.")
-    print(json.dumps({key: round(value, 5) for key, value in {**figures, **training}.items()}))
+        checkpoint, training = radar_weeks.german_nowcaster(folder, args)
+
+        words = [GERMANY.scoring(args.choosing), f"--members={args.members}", f"--every={args.every}"]
+        verified = tlkit.run("verify", [checkpoint, *words], folder)
+        starts = [case["date"] for case in verified["cases"]]
+        figures = summarise(starts, [score_start(folder, checkpoint, start, args) for start in starts])
+        if not np.isclose(figures["crps"], verified["plain_crps"], rtol=1e-3):
+            sys.exit(f"tl-verify has another CRPS, {verified['plain_crps']}, so its cases were not these")
+
+        wettest = max(starts, key=lambda start: np.nansum(GERMANY.case(start)[0][-1]))
+        figures |= rain.align(folder, [checkpoint, f"--date={wettest}"])
+    figures |= {
+        f"{name}_crps": verified[f"{name}_crps"] for name in ("extrapolation", "persistence", "no_rain")
+    }
+    figures |= {"starts": len(starts), "members": args.members, **training}
+    print(json.dumps({key: round(float(value), 5) for key, value in figures.items()}))
 
 
 if __name__ == "__main__":

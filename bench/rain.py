@@ -1,6 +1,8 @@
-"""The real radar of the nowcast benchmarks, read without tlkit."""
+"""What the nowcast benchmarks share: real radar, read without tlkit, and the commands that they run."""
 
 import os
+import resource
+import time
 from pathlib import Path
 from typing import Any
 
@@ -66,3 +68,39 @@ def crps(members: Any, truth: Any, last: Any) -> Any:
     ordered, count = np.sort(members[:, seen], axis=0), len(members)
     spread = (2 * np.arange(count) - count + 1) @ ordered / count**2
     return np.abs(ordered - truth[seen]).mean(0) - spread
+
+
+def read_members(path: Path) -> Any:
+    """Of a nowcast, as [member, lead, row, column]."""
+    with netCDF4.Dataset(path) as file:
+        return np.ma.filled(file["rain_rate"][...], np.nan).swapaxes(0, 1)
+
+
+def train(folder: Path, words: list[str]) -> tuple[str, dict[str, float]]:
+    """The checkpoint, and how long it took. No other command may have run before."""
+    began = time.monotonic()
+    result = tlkit.run("train", words, folder)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return result["checkpoint"], {
+        "training_minutes": (time.monotonic() - began) / 60,
+        "training_cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
+    }
+
+
+def align(folder: Path, start: list[str]) -> dict[str, float]:
+    """How far the members' mean intensities lie from requests of less and of more rain, in mm/h."""
+    words = [*start, "--members=3", "--picture=none"]
+    free = np.array(tlkit.run("nowcast", [*words, "--output=free.nc"], folder)["intensities"])
+    aligned, unaligned = [], []
+    for sigmas in (-1, 2):
+        guided = tlkit.run(
+            "nowcast", [*words, f"--intensity-sigmas={sigmas}", f"--output={sigmas}.nc"], folder
+        )
+        target, reached = guided["target"], np.array(guided["intensities"])
+        print(
+            f"{sigmas:+} deviations: {target:.4f} asked, {reached.mean():.4f} aligned, {free.mean():.4f} not",
+            flush=True,
+        )
+        aligned.append(np.abs(reached - target))
+        unaligned.append(np.abs(free - target))
+    return {"aligned_error": float(np.mean(aligned)), "unaligned_error": float(np.mean(unaligned))}

@@ -1,19 +1,18 @@
 """tl-nowcast beside pySTEPS's STEPS, with the same composite, pixels, members and leads.
 
-The model is that of recipes/nowcast-small.yaml after one step of training, which costs as much to run as a
+The model is that of recipes/nowcast.yaml after one step of training, which costs as much to run as a
 trained one. The two methods differ, so only the shapes and masks of their results can be compared.
 """
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import tlkit
 
 from . import Bench, Trial, ours, require
 
 PYTHON = tlkit.ROOT / "build" / "pysteps" / "bin" / "python"
-PIXEL_KM = 4
+PIXEL_KM, CONTEXT = 2, 7
 
 
 def write_composite(path: Path, shape: tuple[int, int], km: int, frames: int) -> None:
@@ -35,46 +34,41 @@ def write_composite(path: Path, shape: tuple[int, int], km: int, frames: int) ->
 
 def write_model(folder: Path) -> None:
     """Leaves model.safetensors there."""
-    import rain
-
     folder.mkdir()
-    write_composite(folder / "train.nc", (48, 48), PIXEL_KM, 12)
-    steps = [f"stages.{stage}.train.steps=1" for stage in ("vae", "alignment", "denoiser")]
-    data = ["domains.knmi=null", "domains.fmi.dataset=train.nc", "split.validate=null"]
-    result = tlkit.run("train", [rain.RECIPE, *data, *steps, "train={batch: 2, lr: 1e-5}"], folder)
+    write_composite(folder / "train.nc", (48, 48), PIXEL_KM, 16)
+    words = [str(tlkit.ROOT / "recipes" / "nowcast.yaml"), "domains.radar.dataset=train.nc"]
+    result = tlkit.run("train", [*words, "train={steps: 1, batch: 2}"], folder)
     (folder / result["checkpoint"]).rename(folder / "model.safetensors")
-
-
-def read_members(folder: Path) -> Any:
-    """[lead, member, row, column]"""
-    import netCDF4
-    import numpy as np
-
-    with netCDF4.Dataset(folder / "rain.nc") as file:
-        return np.ma.filled(file["rain_rate"][...], np.nan)
 
 
 def compare(our_folder: Path, their_folder: Path | None) -> None:
     """Members must also differ from each other."""
     import numpy as np
+    import rain
 
-    results = [read_members(folder) for folder in (our_folder, their_folder) if folder]
+    results = [rain.read_members(folder / "rain.nc") for folder in (our_folder, their_folder) if folder]
     for values in results:
-        require(np.nanmax(values.std(1)) > 0, "members that differ")
+        require(np.nanmax(values.std(0)) > 0, "members that differ")
         require(np.array_equal(np.isnan(values), np.isnan(results[0])), "the same shape and mask")
 
 
 def nowcast(bench: Bench) -> Trial:
     """The large composite is about that of Germany."""
-    shape, km, members = ((1100, 900), 1, 4) if bench.large else ((136, 168), 2, 4)
-    composite = bench.once("composite.nc", partial(write_composite, shape=shape, km=km, frames=3))
+    shape, km, members = ((1100, 900), 1, 10) if bench.large else ((136, 168), 2, 10)
+    composite = bench.once("composite.nc", partial(write_composite, shape=shape, km=km, frames=CONTEXT))
     model = bench.once("model", write_model) / "model.safetensors"
     words = [f"threads={bench.threads}", f"--input={composite}", f"--members={members}", "--picture=none"]
     script = tlkit.ROOT / "bench" / "peer_steps.py"
     return Trial(
         input=f"{shape[0] * km} by {shape[1] * km} km at {PIXEL_KM} km, {members} members, 6 leads",
         ours=ours("nowcast", model, *words, "--output=rain.nc"),
-        theirs=[PYTHON, script, composite, "rain.nc", *map(str, (PIXEL_KM // km, members, bench.threads))],
+        theirs=[
+            PYTHON,
+            script,
+            composite,
+            "rain.nc",
+            *map(str, (PIXEL_KM // km, PIXEL_KM, members, bench.threads)),
+        ],
         peer="pySTEPS",
         check=compare,
         variables={"OMP_NUM_THREADS": "1"},  # as pySTEPS advises beside its own workers

@@ -77,19 +77,12 @@ static void fill_masked(tl_ctx *ctx, tl_features *features, const float *latest)
 }
 
 /* The levels less those of an earlier frame at the origins. It is zero where either is not known. */
-static void find_trend(tl_ctx *ctx, tl_echo echo, tl_image levels, const float *earlier,
-                       const tl_position *origins, tl_image trend)
+static void find_trend(tl_image levels, tl_image before, const tl_position *origins, tl_image trend)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    tl_image before = tl_image_new(ctx, levels.rows, levels.columns);
-    for (size_t i = 0; i < tl_image_size(before); i++)
-        before.values[i] = isnan(earlier[i]) ? NAN : tl_level_of(echo, earlier[i]);
-
     for (size_t i = 0; i < tl_image_size(before); i++) {
         float change = levels.values[i] - tl_image_interpolate(before, tl_image_locate(before, origins[i]));
         trend.values[i] = tl_image_contains(before, origins[i]) && !isnan(change) ? change : 0;
     }
-    tl_scope_close(ctx, scope);
 }
 
 /* kinds: [KINDS], at single pixels. All are zero where the latest frame is masked. */
@@ -97,8 +90,7 @@ static void find_kinds(tl_ctx *ctx, tl_echo echo, tl_frames context, const tl_mo
 {
     size_t pixels = tl_image_size(kinds[LEVEL]);
     const float *latest = context.values + (size_t)(context.count - 1) * pixels;
-    for (size_t i = 0; i < pixels; i++)
-        kinds[LEVEL].values[i] = isnan(latest[i]) ? NAN : tl_level_of(echo, latest[i]);
+    tl_image levels = tl_motion_levels(ctx, echo, context, context.count - 1);
 
     const int lags[KINDS] = {
         [LAST_TREND] = 1, [HALF_TREND] = context.count / 2, [WHOLE_TREND] = context.count - 1};
@@ -107,7 +99,8 @@ static void find_kinds(tl_ctx *ctx, tl_echo echo, tl_frames context, const tl_mo
         tl_advection_trace(ctx, motion, origins, pixels);
         for (int kind = LAST_TREND; kind <= WHOLE_TREND; kind++)
             if (lags[kind] == lag)
-                find_trend(ctx, echo, kinds[LEVEL], latest - (size_t)lag * pixels, origins, kinds[kind]);
+                find_trend(levels, tl_motion_levels(ctx, echo, context, context.count - 1 - lag), origins,
+                           kinds[kind]);
     }
 
     float most = tl_value_of(echo, INFINITY);
@@ -116,7 +109,7 @@ static void find_kinds(tl_ctx *ctx, tl_echo echo, tl_frames context, const tl_mo
         float value = seen ? TL_MIN(latest[i], most) : 0;
         kinds[MEAN].values[i] = value;
         kinds[MEAN_SQUARE].values[i] = value * value;
-        kinds[LEVEL].values[i] = seen ? kinds[LEVEL].values[i] : 0;
+        kinds[LEVEL].values[i] = seen ? levels.values[i] : 0;
         kinds[UNREST].values[i] = fabsf(kinds[LAST_TREND].values[i]);
         kinds[SEEN].values[i] = seen ? 1 : 0;
     }

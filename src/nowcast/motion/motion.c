@@ -44,14 +44,20 @@ static void smooth(tl_ctx *ctx, tl_image image)
     tl_scope_close(ctx, scope);
 }
 
-/* layers: [halvings + 1], the finest first. */
-static void build_pyramid(tl_ctx *ctx, tl_echo echo, tl_frames frames, int frame, int halvings, layer *layers)
+tl_image tl_motion_levels(tl_ctx *ctx, tl_echo echo, tl_frames frames, int frame)
 {
     tl_image levels = tl_image_new(ctx, frames.rows, frames.columns);
     const float *values = frames.values + (size_t)frame * tl_image_size(levels);
+    float most = tl_value_of(echo, INFINITY);
     for (size_t i = 0; i < tl_image_size(levels); i++)
-        levels.values[i] = isnan(values[i]) ? NAN : tl_level_of(echo, values[i]);
+        levels.values[i] = isnan(values[i]) ? NAN : tl_level_of(echo, TL_MIN(values[i], most));
+    return levels;
+}
 
+/* layers: [halvings + 1], the finest first. */
+static void build_pyramid(tl_ctx *ctx, tl_echo echo, tl_frames frames, int frame, int halvings, layer *layers)
+{
+    tl_image levels = tl_motion_levels(ctx, echo, frames, frame);
     for (int h = 0; h <= halvings; h++) {
         if (h > 0)
             levels = tl_image_halve(ctx, levels);

@@ -13,6 +13,10 @@ typedef struct {
  * the echoes around them. Without echoes, or with a single frame, it is zero. */
 tl_motion tl_motion_estimate(tl_ctx *ctx, tl_echo echo, tl_frames frames);
 
+/* One of the frames as the levels of nowcast/domain.h, which motion is measured in. It is NaN where masked.
+ */
+tl_image tl_motion_levels(tl_ctx *ctx, tl_echo echo, tl_frames frames, int frame);
+
 /* The velocity at a position, which may lie outside the frame. */
 static inline tl_position tl_motion_at(const tl_motion *motion, tl_position at)
 {
