@@ -3,4 +3,4 @@
 domains:
   radar: {dataset: data/radar}
 nowcast: {part: evolution, context: 7, frames: 6, crop: 64, timestep: 10m, pixel_km: 2}
-train: {steps: 1500, weight_decay: 0.1, clip_norm: 1, validate_every: 500, validate_samples: 256}
+train: {steps: 1000, weight_decay: 0.1, clip_norm: 1, validate_every: 500, validate_samples: 256}

@@ -44,14 +44,14 @@ int main(int argc, char **argv)
         .options = {[RANKS] = {"ranks", "N",
                                "plan for so many processes (by default as many as parallel.shards, or 1)"}},
         .has_settings = true,
-        .shown_settings =
-            {.keys = "global data.search domains.* graph.* model.* variables.* loss.function "
-                     "loss.parts.* loss.truncation ensemble.members "
-                     "ensemble.noise* ensemble.reference_input ensemble.truncation "
-                     "data.threads split.validate train.steps train.batch "
-                     "train.*memory_limit train.tile train.deterministic train.freeze "
-                     "train.lora_rank train.average train.rollout* train.validate_rollout "
-                     "parallel.* device precision threads stages nowcast.* vae.* denoiser.* alignment.*"},
+        .shown_settings = {.keys = "global data.search domains.* graph.* model.* variables.* loss.function "
+                                   "loss.parts.* loss.truncation ensemble.members "
+                                   "ensemble.noise* ensemble.reference_input ensemble.truncation "
+                                   "data.threads split.validate train.steps train.batch "
+                                   "train.*memory_limit train.tile train.deterministic train.freeze "
+                                   "train.lora_rank train.average train.rollout* train.validate_rollout "
+                                   "parallel.* device precision threads stages nowcast.* evolution.* vae.* "
+                                   "denoiser.* alignment.*"},
         .run = run,
         .print = tl_plan_print,
     };

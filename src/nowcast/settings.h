@@ -14,7 +14,7 @@ typedef struct {
         const char *part, *constraint, *predicts;
         int context, frames, crop;
         int64_t timestep; /* 0 for that of the data */
-        double pixel_km, guidance;
+        double pixel_km, guidance, matching;
         bool augment, normalise_latents;
     } nowcast;
     struct {

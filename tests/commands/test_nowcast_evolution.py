@@ -54,20 +54,38 @@ def test_untrained_it_extrapolates(radar, untrained):
 
 
 def test_it_learns_the_decay(untrained, trained):
-    scores = tl.run("verify", trained, untrained, "--names=new,old", "--members=8", build=tl.PLAIN)
+    words = ["--names=new,old", "--members=8", "nowcast.matching=0"]
+    scores = tl.run("verify", trained, untrained, *words, build=tl.PLAIN)
     crps = {row["model"]: row["crps"] for row in scores["scores"] if not row["lead_minutes"]}
     assert crps["new"] < 0.5 * min(crps["old"], scores["extrapolation_crps"], scores["no_rain_crps"])
 
 
+def test_the_ensemble_has_the_intensities_of_the_latest_frame(radar, trained):
+    members = nowcast(trained, "--members=100")[1]
+    with netCDF4.Dataset(radar) as file:
+        moved = np.ma.filled(file["rain"][19], np.nan) / 0.8
+    levels = [0.7, 0.9, 0.97]
+    np.testing.assert_allclose(np.nanquantile(members[0], levels), np.nanquantile(moved, levels), rtol=0.12)
+
+
+def test_a_dry_composite_stays_dry_unless_it_is_guided(radar, trained):
+    shutil.copy(radar, "dry.nc")
+    with netCDF4.Dataset("dry.nc", "a") as file:
+        file["rain"][...] *= 0
+    assert np.nanmax(nowcast(trained, "--input=dry.nc")[1]) < 0.01
+    guided = nowcast(trained, "--input=dry.nc", "--members=2", "--intensity=0.5")[0]
+    np.testing.assert_allclose(guided["intensities"], 0.5, rtol=1e-2)
+
+
 def test_a_member_depends_on_its_number_alone(trained):
-    few, more = nowcast(trained, "--members=2", build=tl.SANITIZED)[1], nowcast(trained, "--members=3")[1]
-    np.testing.assert_allclose(few, more[:, :2], rtol=1e-3, atol=1e-5)
+    few, more = nowcast(trained, "--members=2")[1], nowcast(trained, "--members=3")[1]
+    np.testing.assert_array_equal(few, more[:, :2])
     assert not np.allclose(more[:, 0], more[:, 1], equal_nan=True)
 
 
 def test_alignment_needs_no_training(trained):
     free = nowcast(trained, "--members=20")[0]["intensities"]
-    guided, members = nowcast(trained, "--members=2", "--intensity-sigmas=3")
+    guided, members = nowcast(trained, "--members=2", "--intensity-sigmas=3", build=tl.SANITIZED)
     assert guided["anticipated_mean"] == pytest.approx(np.mean(free), abs=np.std(free))
     assert guided["anticipated_deviation"] == pytest.approx(np.std(free), rel=0.5)
     np.testing.assert_allclose(np.nanmean(members, (0, 2, 3)), guided["target"], rtol=1e-3)

@@ -5,8 +5,10 @@
 #include "base/text.h"
 #include "nowcast/evolution/bands.h"
 #include "nowcast/evolution/features.h"
+#include "nowcast/evolution/matching.h"
 #include "nowcast/evolution/network.h"
 #include "nowcast/motion/advection.h"
+#include "nowcast/settings.h"
 
 #include <string.h>
 
@@ -22,6 +24,7 @@ typedef struct {
     tl_band_area area;
     tl_tensor *grids;             /* [lead] */
     tl_distribution distribution; /* of all leads; its weights include the gains of the bands */
+    tl_tensor tables;             /* [lead, root]: the matched values */
     tl_tensor shares; /* [row, column]: of each pixel in a frame's mean, and 0 where it is masked */
 } ensemble;
 
@@ -66,6 +69,27 @@ static tl_distribution evaluate_lead(tl_ctx *ctx, const tl_nowcaster *nowcaster,
     return tl_evolution_distribution(ctx, tl_reshape(ctx, tl_cat(ctx, 0, outputs, runs), frame));
 }
 
+static tl_tensor table_of(tl_ctx *ctx, const ensemble *e, tl_distribution d, const tl_position *origins)
+{
+    const tl_nowcaster *nowcaster = e->nowcaster;
+    double sum = tl_item(ctx, TL_OP("sum", TL_T(tl_add(ctx, d.weights, tl_add(ctx, d.centre, d.spread)))));
+    tl_check(ctx, isfinite(sum),
+             "the nowcast is not finite; train the nowcaster again, with a lower train.lr");
+
+    tl_matched_lead lead = {.echo = nowcaster->domain.radar->echo,
+                            .latest = {.values = e->latest,
+                                       .count = 1,
+                                       .rows = nowcaster->domain.rows,
+                                       .columns = nowcaster->domain.columns},
+                            .origins = origins,
+                            .centre = tl_read(ctx, d.centre),
+                            .spread = tl_read(ctx, d.spread)};
+    float *table = TL_NEW(ctx, float, TL_MATCHED_ROOTS);
+    if (tl_ok(ctx))
+        tl_matching_table(ctx, lead, tl_nowcast_settings(nowcaster->recipe)->nowcast.matching, table);
+    return tl_from_floats(ctx, table, nowcaster->model->on.device, TL_SHAPE(TL_MATCHED_ROOTS));
+}
+
 /* Fills the ensemble's tensors, which have their sizes already. */
 static void evaluate(tl_ctx *ctx, ensemble *e, tl_frames context)
 {
@@ -82,6 +106,7 @@ static void evaluate(tl_ctx *ctx, ensemble *e, tl_frames context)
         tl_band_places places = tl_bands_locate(ctx, nowcaster->model->on.device, e->area, origins,
                                                 context.rows, context.columns);
         tl_copy(ctx, e->grids[lead], places.grid);
+        tl_copy(ctx, tl_select(ctx, e->tables, lead), table_of(ctx, e, d, origins));
         tl_copy(ctx, tl_narrow(ctx, e->distribution.centre, 0, lead, 1), d.centre);
         tl_copy(ctx, tl_narrow(ctx, e->distribution.spread, 0, lead, 1), d.spread);
         tl_copy(ctx, tl_narrow(ctx, e->distribution.weights, 0, lead, 1),
@@ -100,6 +125,7 @@ static ensemble ensemble_of(tl_ctx *ctx, const tl_nowcaster *nowcaster, const fl
         .nowcaster = nowcaster,
         .latest = context + (size_t)(nowcaster->context - 1) * tl_nowcaster_pixels(nowcaster),
         .grids = TL_NEW(ctx, tl_tensor, (size_t)leads),
+        .tables = tl_empty(ctx, TS_FLOAT32, device, TL_SHAPE(leads, TL_MATCHED_ROOTS)),
         .distribution = {.centre = tl_empty(ctx, TS_FLOAT32, device, TL_SHAPE(leads, 1, rows, columns)),
                          .spread = tl_empty(ctx, TS_FLOAT32, device, TL_SHAPE(leads, 1, rows, columns)),
                          .weights =
@@ -144,7 +170,13 @@ static tl_tensor draw(tl_ctx *ctx, const ensemble *e, uint64_t key)
 
 static tl_tensor values_of(tl_ctx *ctx, const ensemble *e, tl_tensor z)
 {
-    return tl_evolution_value(ctx, e->nowcaster->domain.radar->echo, e->distribution, z);
+    tl_scope scope = tl_scope_open(ctx);
+    tl_tensor roots = TL_OP("addcmul", TL_T(e->distribution.centre), TL_T(e->distribution.spread), TL_T(z));
+    TL_OP("div_.Scalar", TL_T(roots), TL_R(tl_matching_step(e->nowcaster->domain.radar->echo)));
+    TL_OP("clamp_", TL_T(TL_OP("round_", TL_T(roots))), TL_R(0), TL_R(TL_MATCHED_ROOTS - 1));
+    tl_tensor entries = tl_reshape(ctx, tl_cast(ctx, roots, TS_INT64), TL_SHAPE(e->nowcaster->frames, -1));
+    tl_tensor values = TL_OP("gather", TL_T(e->tables), TL_I(1), TL_T(entries));
+    return tl_scope_return(ctx, scope, TL_OP("reshape_as", TL_T(values), TL_T(z)));
 }
 
 static tl_tensor shifted(tl_ctx *ctx, tl_tensor z, double shift)
@@ -199,15 +231,12 @@ tl_anticipation tl_evolution_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcast
 static const float *masked_frames(tl_ctx *ctx, const ensemble *e, tl_tensor member)
 {
     float *values = tl_floats(ctx, tl_convert(ctx, member, TS_FLOAT32, TS_CPU));
-    size_t pixels = tl_nowcaster_pixels(e->nowcaster), broken = 0;
+    size_t pixels = tl_nowcaster_pixels(e->nowcaster);
     for (size_t lead = 0; values && lead < (size_t)e->nowcaster->frames; lead++) {
         float *frame = values + lead * pixels;
-        for (size_t i = 0; i < pixels; i++) {
-            broken += isnan(frame[i]) != 0;
+        for (size_t i = 0; i < pixels; i++)
             frame[i] = isnan(e->latest[i]) ? NAN : frame[i];
-        }
     }
-    tl_check(ctx, broken == 0, "a member is not finite; train the nowcaster again, with a lower train.lr");
     return values;
 }
 

@@ -26,3 +26,10 @@ static inline float tl_roots_of(tl_root_scale scale, float value)
         root = sqrtf(root);
     return root;
 }
+
+static inline float tl_roots_value(tl_root_scale scale, float root)
+{
+    for (int i = 0; i < scale.squarings; i++)
+        root *= root;
+    return root * scale.unit;
+}
