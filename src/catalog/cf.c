@@ -376,18 +376,33 @@ static void add_records(tl_ctx *ctx, scanner *s, const tl_field_identity *identi
                 lost.count, variable->name, lost.first);
 }
 
+/* Returns its index in the catalog. A map is projected only once, however many files have it. */
+static int add_lattice(tl_ctx *ctx, const scanner *s, const tl_cf_space *space)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const char *key = space->projected
+                          ? tl_format(ctx, "/%s", tl_cf_space_map_hash(ctx, s->store, s->variable, space))
+                          : NULL;
+    const json_t *known = key ? json_object_get(s->catalog->keys, key) : NULL;
+    int index = (int)json_integer_value(known);
+    if (!known) {
+        tl_lattice lattice = tl_cf_space_lattice(ctx, s->store, s->variable, space);
+        index = tl_index_add_lattice(ctx, s->catalog, &lattice);
+    }
+    if (key && !known)
+        json_object_set_new(s->catalog->keys, key, json_integer(index));
+    tl_scope_close(ctx, scope);
+    return index;
+}
+
 static void find_lattice(tl_ctx *ctx, scanner *s, const tl_cf_space *space)
 {
     const char *slow = space->axes[0] >= 0 ? s->variable->dimensions[space->axes[0]] : "";
     const tl_cf_space *last = &s->last_space;
     bool same = space->north == last->north && space->east == last->east && space->mapping == last->mapping &&
                 tl_equal(slow, s->last_slow);
-    if (!same) {
-        tl_scope scope = tl_scope_open(ctx);
-        tl_lattice lattice = tl_cf_space_lattice(ctx, s->store, s->variable, space);
-        s->origin.lattice = tl_index_add_lattice(ctx, s->catalog, &lattice);
-        tl_scope_close(ctx, scope);
-    }
+    if (!same)
+        s->origin.lattice = add_lattice(ctx, s, space);
 
     s->last_space = *space;
     s->last_slow = slow;

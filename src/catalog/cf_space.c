@@ -1,5 +1,6 @@
 #include "catalog/cf_space.h"
 
+#include "base/file.h"
 #include "base/text.h"
 #include "catalog/grids/icon_lattice.h"
 #include "formats/units.h"
@@ -393,4 +394,24 @@ tl_lattice tl_cf_space_lattice(tl_ctx *ctx, tl_store *store, const tl_array *var
     if (lattice.problem)
         lattice.latitudes = lattice.longitudes = NULL;
     return lattice;
+}
+
+const char *tl_cf_space_map_hash(tl_ctx *ctx, tl_store *store, const tl_array *variable,
+                                 const tl_cf_space *space)
+{
+    const json_t *mapping = mapping_along(ctx, store, variable, space->east).attributes;
+    const char *text = mapping ? tl_json_text(ctx, mapping, JSON_SORT_KEYS) : "";
+    const tl_array *axes[] = {space->north, space->east};
+    for (size_t a = 0; a < TL_COUNT(axes); a++) {
+        const double *values = tl_store_read_all(ctx, store, axes[a]);
+        if (!values)
+            return "";
+        tl_axis_units units = tl_cf_space_map_units(ctx, store, variable, axes[a]);
+        bool is_slow = tl_array_axis(variable, axes[a]->dimensions[0]) == space->axes[0];
+        tl_bytes bytes = {.data = (const char *)values, .size = axes[a]->shape[0] * sizeof *values};
+        text = tl_format(ctx, "%s %s %d %.17g %d", text, tl_sha256(ctx, bytes), (int)units.kind, units.scale,
+                         is_slow);
+    }
+    const char *hash = tl_sha256(ctx, (tl_bytes){.data = text, .size = strlen(text)});
+    return hash ? hash : "";
 }

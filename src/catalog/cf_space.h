@@ -29,6 +29,10 @@ tl_cf_space tl_cf_space_find(const tl_store *store, const tl_array *variable);
 tl_lattice tl_cf_space_lattice(tl_ctx *ctx, tl_store *store, const tl_array *variable,
                                const tl_cf_space *space);
 
+/* For a variable on a map: a hash of all that its lattice follows from. */
+const char *tl_cf_space_map_hash(tl_ctx *ctx, tl_store *store, const tl_array *variable,
+                                 const tl_cf_space *space);
+
 /* The variable's y or x, whether or not it has latitudes too; or NULL. */
 const tl_array *tl_cf_space_map_axis(const tl_store *store, const tl_array *variable, tl_direction direction);
 /* Whether a dimension has one of the usual names for y or x, in any letter case. */

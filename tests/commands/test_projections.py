@@ -260,3 +260,14 @@ def test_a_forecast_has_the_mapping_of_its_data():
             template, north, east = decoded(Path("f.grib2").read_bytes(), *keys)
             assert template[0] == 140
             np.testing.assert_allclose([north, east], [grid.north.ravel(), grid.east.ravel()], atol=1e-5)
+
+
+def test_files_share_a_map_only_if_its_axes_and_its_mapping_are_the_same():
+    grid = Map(*CF_MAPS["sinusoidal"])
+    mapping = without_text(grid.proj.crs)
+    data = grid.data(mapping)
+    data.isel(time=[0, 1]).to_netcdf("early.nc")
+    data.isel(time=[2, 3]).transpose("time", "x", "y").to_netcdf("early_transposed.nc")
+    grid.assert_read("earl*.nc")
+    grid.data(mapping | {"false_easting": 9000}).isel(time=[2, 3]).to_netcdf("moved.nc")
+    assert "another grid" in refusal("early.nc", "moved.nc")

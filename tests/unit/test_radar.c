@@ -48,8 +48,9 @@ static void the_relation_can_be_set(void **state)
     (void)state;
     const char *path = shared("data/radar-fmi/fmi_20160928.nc");
     const tl_radar *usual = tl_radar_open(ctx, path, tl_radar_plain(NULL)),
-                   *own =
-                       tl_radar_open(ctx, path, (tl_radar_options){NULL, 223, 1.53, NAN, "domains.fmi", 0});
+                   *own = tl_radar_open(
+                       ctx, path,
+                       (tl_radar_options){.zr_a = 223, .zr_b = 1.53, .pixel_km = NAN, .key = "domains.fmi"});
     assert_ok();
     const float *a = read_frame(usual, 3, 1), *b = read_frame(own, 3, 1);
     int wet = 0;
@@ -58,7 +59,10 @@ static void the_relation_can_be_set(void **state)
         assert_true(a[i] > 0 ? fabs(200 * pow(a[i], 1.6) / (223 * pow(b[i], 1.53)) - 1) < 1e-5 : !(b[i] > 0));
     }
     assert_true(wet > 1000);
-    assert_null(tl_radar_open(ctx, path, (tl_radar_options){"rain", NAN, NAN, NAN, "domains.fmi", 0}));
+    assert_null(tl_radar_open(
+        ctx, path,
+        (tl_radar_options){
+            .variable = "rain", .zr_a = NAN, .zr_b = NAN, .pixel_km = NAN, .key = "domains.fmi"}));
     assert_error("set domains.fmi.variable to one of: dbz");
 }
 
