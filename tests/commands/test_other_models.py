@@ -248,6 +248,25 @@ def test_an_ensemble_on_a_rotated_grid_in_grib(made):
     assert table(result, "ens", ["spread"])["alps", "2t", 12, "spread"] == pytest.approx(1, rel=1e-3)
 
 
+def test_variables_are_derived_from_what_the_files_have(made):
+    forecast = as_file(made, made["forecast"])
+    u, v, running = (
+        forecast["10u"],
+        forecast["10v"],
+        1000 * forecast.tp.cumsum("step").assign_coords(step=forecast.step),
+    )
+    parts = {
+        "10si": np.hypot(u, v).assign_attrs(units="m s-1"),
+        "10wdir": (np.degrees(np.arctan2(-u, -v)) % 360).assign_attrs(units="degree"),
+        "cp": (running / 4).assign_attrs(units="kg m-2"),
+        "lsp": (running * 3 / 4).assign_attrs(units="kg m-2"),
+    }
+    xr.Dataset(parts).to_netcdf("parts.nc")
+    given = f"--forecasts=own={made['folder']}/region,parts=parts.nc"
+    result = run("verify", made["truth"], given, "--variables=10u,10si,tp", build=tl.SANITIZED)
+    assert table(result, "parts", ["rmse"]) == pytest.approx(table(result, "own", ["rmse"]), rel=1e-4)
+
+
 def test_mistakes_are_named(made):
     def refused(*words, status=1):
         return tl.refused("verify", *words, status=status, build=tl.PLAIN)

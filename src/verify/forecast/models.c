@@ -192,6 +192,9 @@ static void make_schedule(tl_ctx *ctx, tl_schedule *schedule, tl_verified_models
     tl_variables *variables =
         tl_verified_variables(ctx, reference, schedule->truth, models->items, models->count);
     models->variables = variables;
+    for (int m = 0; m < models->count; m++)
+        if (models->items[m].stored)
+            tl_stored_derive(ctx, models->items[m].stored, variables);
     tl_verified_quantities_choose(ctx, schedule, variables, reference);
     if (tl_ok(ctx))
         tl_schedule_choose(ctx, schedule);
@@ -232,7 +235,7 @@ tl_verified_models tl_verified_models_open(tl_ctx *ctx, const tl_verify_request 
         tl_fail_usage(ctx, "there is nothing to score against; give analyses as global=DATASET or "
                            "domains.NAME.dataset=DATASET, or reports as --observations");
     open_models(ctx, request, jobs, &accumulator->systems, &models);
-    if (!tl_ok(ctx))
+    if (!tl_ok(ctx) || !recipe)
         return models;
 
     complete_truth(ctx, grid, reference, &models);

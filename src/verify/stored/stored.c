@@ -1,6 +1,7 @@
 #include "verify/stored/stored.h"
 
 #include "base/lists.h"
+#include "dataset/derived/derivation.h"
 #include "dataset/from_files.h"
 #include "dataset/plausible.h"
 #include "dataset/statistics.h"
@@ -17,8 +18,9 @@ struct tl_stored_part {
     tl_field_series *whole; /* [series], with the records of all starts */
     const tl_dataset *dataset;
     const tl_part *points;
-    int *fields;   /* [variable]: the dataset's field, or -1 */
-    float *values; /* [point of the dataset] */
+    int *fields; /* [variable]: the dataset's field, or the first that it is derived from; or -1 */
+    const tl_derivation **derivations; /* [variable]; NULL for one that is stored */
+    float *values;                     /* [point of the dataset] */
     char *scratch;
 };
 
@@ -65,34 +67,68 @@ static void select_start(tl_stored *stored, int64_t start)
 
 /* Reading */
 
+static bool part_has(const tl_stored_part *part, tl_stored_field field, size_t member)
+{
+    const tl_derivation *derivation = part->derivations[field.variable];
+    for (size_t s = 0; s < (derivation ? derivation->n_sources : 1); s++) {
+        int index = derivation ? derivation->sources[s].field : part->fields[field.variable];
+        if (index >= 0 && !tl_from_files_has_field(part->dataset, (size_t)index, field.start + field.lead,
+                                                   member, field.period))
+            return false;
+    }
+    return true;
+}
+
 bool tl_stored_has(tl_stored *stored, tl_stored_field field)
 {
     select_start(stored, field.start);
     if (stored->members_of_selected < stored->members)
         return false;
 
-    for (const tl_stored_part *part = stored->parts; part < stored->parts + stored->n_parts; part++) {
-        int index = part->fields[field.variable];
-        for (size_t m = 0; index >= 0 && m < (size_t)stored->members; m++)
-            if (!tl_from_files_has_field(part->dataset, (size_t)index, field.start + field.lead, m,
-                                         field.period))
+    for (const tl_stored_part *part = stored->parts; part < stored->parts + stored->n_parts; part++)
+        for (size_t m = 0; m < (size_t)stored->members; m++)
+            if (!part_has(part, field, m))
                 return false;
-    }
     return true;
+}
+
+/* `index` is that of the dataset's field. values: [point of the part's dataset] */
+static void read_field(tl_ctx *ctx, const tl_stored_part *part, int index, tl_stored_field field, int member,
+                       float *values)
+{
+    tl_from_files_read_field(ctx, part->dataset, (size_t)index, field.start + field.lead, (size_t)member,
+                             field.period, values, part->scratch);
+}
+
+static void read_derived(tl_ctx *ctx, const tl_stored_part *part, tl_stored_field field, int member,
+                         float *values)
+{
+    const tl_derivation *derivation = part->derivations[field.variable];
+    const float *sources[TL_MAX_SOURCES] = {0};
+    tl_scope scope = tl_scope_open(ctx);
+    for (size_t s = 0; s < derivation->n_sources; s++) {
+        if (derivation->sources[s].field < 0)
+            continue;
+        float *source = TL_NEW(ctx, float, part->dataset->n_points);
+        read_field(ctx, part, derivation->sources[s].field, field, member, source);
+        sources[s] = source;
+    }
+    tl_derivation_compute(derivation, sources, part->dataset->n_points, values);
+    tl_scope_close(ctx, scope);
 }
 
 /* values: [point of the part's dataset] */
 static void read_part(tl_ctx *ctx, const tl_stored_part *part, tl_stored_field field, int member,
                       float *values)
 {
-    int index = part->fields[field.variable];
-    if (index >= 0) {
-        tl_from_files_read_field(ctx, part->dataset, (size_t)index, field.start + field.lead, (size_t)member,
-                                 field.period, values, part->scratch);
-        return;
+    if (part->derivations[field.variable]) {
+        read_derived(ctx, part, field, member, values);
+    } else if (part->fields[field.variable] >= 0) {
+        read_field(ctx, part, part->fields[field.variable], field, member, values);
+    } else {
+        for (size_t i = 0; i < part->dataset->n_points; i++)
+            values[i] = NAN;
     }
-    for (size_t i = 0; i < part->dataset->n_points; i++)
-        values[i] = NAN;
 }
 
 void tl_stored_read(tl_ctx *ctx, tl_stored *stored, tl_stored_field field, int member, float *values)
@@ -156,42 +192,50 @@ bool tl_stored_period_is_unknown(const tl_stored *stored, int variable)
            stored->variables.items[variable].meaning.period == 0;
 }
 
-static void add_variable(tl_ctx *ctx, tl_stored *stored, tl_stored_part *part, int field)
+/* Returns its index, which another part may have given it already; or -1 after an error. */
+static int add_variable(tl_ctx *ctx, tl_stored *stored, const tl_field *described)
 {
-    const tl_field *described = &part->dataset->fields[field];
-    int index = tl_variables_find(&stored->variables, described->name);
-    if (index < 0) {
-        const tl_field_series *series = series_of(part, field);
-        tl_variable variable = {.name = described->name,
-                                .role = TL_DIAGNOSTIC,
-                                .mul = 1,
-                                .mean = NAN,
-                                .stdev = NAN,
-                                .fill = NAN,
-                                .meaning = described->meaning};
-        variable.meaning.period = shortest_period(series);
-        variable.meaning.process = series->identity.process;
-        tl_wind_axes_check(ctx, part->dataset, described, &variable);
+    tl_variables *variables = &stored->variables;
+    int index = tl_variables_find(variables, described->name);
+    if (index >= 0 || !tl_require(ctx, variables->count < TL_MAX_VARIABLES, "there are over %d variables",
+                                  TL_MAX_VARIABLES))
+        return index;
 
-        index = stored->variables.count++;
-        stored->variables.n_outputs++;
-        stored->variables.items[index] = variable;
-    }
+    variables->items[variables->count] = (tl_variable){.name = described->name,
+                                                       .role = TL_DIAGNOSTIC,
+                                                       .mul = 1,
+                                                       .mean = NAN,
+                                                       .stdev = NAN,
+                                                       .fill = NAN,
+                                                       .meaning = described->meaning};
+    variables->n_outputs++;
+    return variables->count++;
+}
+
+static void add_stored(tl_ctx *ctx, tl_stored *stored, tl_stored_part *part, int field)
+{
+    const tl_field_series *series = series_of(part, field);
+    tl_field *described = &part->dataset->fields[field];
+    described->meaning.period = shortest_period(series);
+    described->meaning.process = series->identity.process;
+    described->period_unknown = series->identity.processed && described->meaning.period == 0;
+
+    int index = add_variable(ctx, stored, described);
+    if (index < 0)
+        return;
     part->fields[index] = field;
+    tl_wind_axes_check(ctx, part->dataset, described, &stored->variables.items[index]);
 }
 
 static void list_variables(tl_ctx *ctx, tl_stored *stored)
 {
-    size_t most = 0;
-    for (int p = 0; p < stored->n_parts; p++)
-        most += stored->parts[p].dataset->n_fields;
-    stored->variables.items = TL_NEW(ctx, tl_variable, most);
-
+    stored->variables.items = TL_NEW(ctx, tl_variable, TL_MAX_VARIABLES);
     for (tl_stored_part *part = stored->parts; part < stored->parts + stored->n_parts; part++) {
-        part->fields = memset(TL_NEW(ctx, int, most), -1, most * sizeof(int));
+        part->fields = memset(TL_NEW(ctx, int, TL_MAX_VARIABLES), -1, TL_MAX_VARIABLES * sizeof(int));
+        part->derivations = TL_NEW(ctx, const tl_derivation *, TL_MAX_VARIABLES);
         for (size_t f = 0; f < part->dataset->n_fields; f++)
             if (!tl_from_files_of(part->dataset)->fields[f].constant)
-                add_variable(ctx, stored, part, (int)f);
+                add_stored(ctx, stored, part, (int)f);
     }
 }
 
@@ -230,6 +274,47 @@ void tl_stored_measure(tl_ctx *ctx, tl_stored *stored, int variable)
     own->stdev = statistics.stdev;
     if (!*own->meaning.units)
         own->meaning.units = tl_plausible_for(ctx, own).units;
+    for (const tl_stored_part *part = stored->parts; part < stored->parts + stored->n_parts; part++)
+        if (part->fields[variable] >= 0 && !part->derivations[variable])
+            part->dataset->fields[part->fields[variable]].statistics = statistics;
+}
+
+/* The statistics of a source tell its units, if the files state none. */
+static const tl_derivation *find_derivation(tl_ctx *ctx, tl_stored *stored, const tl_dataset *dataset,
+                                            const char *name)
+{
+    const tl_derivation *found = tl_derivation_find(ctx, dataset, name);
+    for (size_t s = 0; found && s < found->n_sources; s++) {
+        const tl_field *source =
+            found->sources[s].field >= 0 ? &dataset->fields[found->sources[s].field] : NULL;
+        int variable = source ? tl_variables_find(&stored->variables, source->name) : -1;
+        if (variable >= 0 && !*source->meaning.units)
+            tl_stored_measure(ctx, stored, variable);
+    }
+    return found ? tl_derivation_find(ctx, dataset, name) : NULL;
+}
+
+static void derive(tl_ctx *ctx, tl_stored *stored, const char *name)
+{
+    for (tl_stored_part *part = stored->parts; part < stored->parts + stored->n_parts; part++) {
+        const tl_derivation *derivation = find_derivation(ctx, stored, part->dataset, name);
+        int index =
+            derivation && !derivation->field.forcing ? add_variable(ctx, stored, &derivation->field) : -1;
+        if (index < 0)
+            continue;
+        part->derivations[index] = derivation;
+        part->fields[index] = derivation->sources[0].field;
+        if (part == stored->parts)
+            tl_note(ctx, "derived     %s from %s, for %s", name, derivation->field.derivation,
+                    part->dataset->path);
+    }
+}
+
+void tl_stored_derive(tl_ctx *ctx, tl_stored *stored, const tl_variables *wanted)
+{
+    for (int v = wanted->n_forcings; tl_ok(ctx) && v < wanted->count; v++)
+        if (tl_variables_find(&stored->variables, wanted->items[v].name) < 0)
+            derive(ctx, stored, wanted->items[v].name);
 }
 
 /* Starts, leads and members */
@@ -361,6 +446,9 @@ tl_stored *tl_stored_open(tl_ctx *ctx, const tl_requested_files *files, int most
         stored->members = TL_MIN(members, most_members);
         make_grid(ctx, stored);
     }
+    /* Many models give precipitation only in parts. */
+    if (tl_ok(ctx))
+        derive(ctx, stored, "tp");
     tl_scope_merge(ctx, scope);
     return tl_ok(ctx) ? stored : NULL;
 }

@@ -38,6 +38,8 @@ typedef struct {
 tl_stored *tl_stored_open(tl_ctx *ctx, const tl_requested_files *files, int most_members);
 /* Sets the variable's statistics and, if the files state no units, those that the statistics make evident. */
 void tl_stored_measure(tl_ctx *ctx, tl_stored *stored, int variable);
+/* Adds those of the wanted variables that the files lack, but that follow from theirs. */
+void tl_stored_derive(tl_ctx *ctx, tl_stored *stored, const tl_variables *wanted);
 /* Whether the variable is a sum, a mean or an extreme whose period the files do not tell. */
 bool tl_stored_period_is_unknown(const tl_stored *stored, int variable);
 
