@@ -27,9 +27,10 @@ C_FILES = $(shell find $(wildcard include shim src tools tests bench) -name '*.[
 
 PEER_BENCHES = bench-step bench-commands bench-graph bench-dataset bench-definitions bench-export bench-prediff bench-models
 BENCHES = bench-cores bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
-  bench-sharpness bench-nbody bench-nowcast-transfer
+  bench-sharpness bench-nbody
+PYSTEPS_BENCHES = bench-nowcast bench-nowcast-transfer bench-nowcast-prediff
 
-.PHONY: always all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bench-products bundle clean
+.PHONY: always all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) $(PYSTEPS_BENCHES) bench-products bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -141,8 +142,8 @@ $(BENCHES): bench-%: all .test/.ready
 
 bench-commands: build/pysteps/.ready build/scores/.ready
 
-bench-nowcast: all build/pysteps/.ready
-	@build/pysteps/bin/python bench/nowcast.py $(BENCH_FLAGS)
+$(PYSTEPS_BENCHES): bench-%: all build/pysteps/.ready
+	@build/pysteps/bin/python bench/$(subst -,_,$*).py $(BENCH_FLAGS)
 
 bench-products: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target bench_products
