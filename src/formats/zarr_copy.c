@@ -53,6 +53,7 @@ static void choose_chunks(const tl_array *array, size_t *chunks)
 
 static void copy_values(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_zarr *copy)
 {
+
     size_t n_chunks = 1, size = 1;
     for (int d = 0; d < array->rank; d++) {
         n_chunks *= array->shape[d] / copy->chunks[d];
@@ -63,12 +64,12 @@ static void copy_values(tl_ctx *ctx, tl_store *store, const tl_array *array, con
     float *narrowed = TL_NEW(ctx, float, size);
     for (size_t chunk = 0; tl_ok(ctx) && chunk < n_chunks; chunk++) {
         tl_slab slab = {0};
-        size_t rest = chunk;
-        for (int d = TL_MIN(array->rank, TL_MAX_RANK) - 1; d >= 0; d--) {
+        size_t stride = n_chunks;
+        for (int d = 0; d < array->rank; d++) {
             size_t along = array->shape[d] / copy->chunks[d];
-            slab.start[d] = rest % along * copy->chunks[d];
+            stride /= along;
+            slab.start[d] = chunk / stride % along * copy->chunks[d];
             slab.count[d] = copy->chunks[d];
-            rest /= along;
         }
 
         store->read(ctx, store, array, &slab, values);

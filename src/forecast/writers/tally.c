@@ -64,22 +64,24 @@ static void write_counts(tl_ctx *ctx, const tl_tally *tally, off_t offset)
                    fflush(stream) == 0);
 }
 
-static const float *field_of(const tl_tally *tally, tl_forecast_lead lead, const tl_variable *variable)
+/* Where the variable's field begins among those of a lead. */
+static size_t first_value_of(const tl_tally *tally, const tl_variable *variable)
 {
-    return lead.fields + (size_t)(variable - tl_output(tally->form.variables, 0)) * tally->points;
+    return (size_t)(variable - tl_output(tally->form.variables, 0)) * tally->points;
 }
 
 void tl_tally_add(tl_ctx *ctx, const tl_tally *tally, tl_forecast_lead lead)
 {
     for (int q = 0; q < tally->form.quantities.count; q++) {
         const tl_quantity *quantity = &tally->form.quantities.items[q];
-        const float *first = field_of(tally, lead, quantity->parts[0]);
-        const float *second = quantity->parts[1] ? field_of(tally, lead, quantity->parts[1]) : NULL;
+        bool is_speed = quantity->parts[1] != NULL;
+        const float *first = lead.fields + first_value_of(tally, quantity->parts[0]);
+        const float *second = is_speed ? lead.fields + first_value_of(tally, quantity->parts[1]) : first;
         for (int t = 0; tl_ok(ctx) && t < quantity->n_thresholds; t++) {
             off_t offset = offset_of(tally, lead.lead, q, t);
             read_counts(ctx, tally, offset);
             for (size_t i = 0; i < tally->points; i++) {
-                float value = second ? hypotf(first[i], second[i]) : first[i];
+                float value = is_speed ? hypotf(first[i], second[i]) : first[i];
                 bool is_gap = isnan(value) || tally->counts[i] == GAP;
                 tally->counts[i] =
                     is_gap ? GAP : (uint16_t)(tally->counts[i] + (value >= (float)quantity->thresholds[t]));
