@@ -181,6 +181,15 @@ void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *
     tl_scope_close(ctx, scope);
 }
 
+tl_map_dots tl_map_dots_new(tl_ctx *ctx, const tl_map_view *view, const tl_vec *places,
+                            const char *const *names, size_t count)
+{
+    /* No pixel of the view shows a point, so no value is read. */
+    const char *background = paint(ctx, view, &(float){NAN}, tl_map_colours_new(TL_PLAIN_COLOURS));
+    return (tl_map_dots){
+        .view = view, .places = places, .names = names, .count = count, .background = background};
+}
+
 void tl_map_write_dots(tl_ctx *ctx, FILE *out, const tl_map_dots *dots, const float *values,
                        tl_map_colours colours, const char *title)
 {
@@ -191,7 +200,7 @@ void tl_map_write_dots(tl_ctx *ctx, FILE *out, const tl_map_dots *dots, const fl
         return;
 
     tl_scope scope = tl_scope_open(ctx);
-    begin_figure(ctx, out, dots->view, paint(ctx, dots->view, values, colours), title);
+    begin_figure(ctx, out, dots->view, dots->background, title);
     double radius = fmin(fmax(90 / sqrt((double)count), 2), 7);
     fprintf(out, "<g stroke=\"#535e6e\" stroke-width=\"%.1f\">", radius / 8);
     for (size_t i = 0; i < dots->count; i++) {

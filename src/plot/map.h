@@ -28,9 +28,15 @@ typedef struct {
     const tl_vec *places;
     const char *const *names;
     size_t count;
+    const char *background; /* the URL of a picture of the view */
 } tl_map_dots;
 
-/* These are as the two above, for values: [place]. A place whose value is NaN has no dot. */
+/* Borrows all that it is given. */
+tl_map_dots tl_map_dots_new(tl_ctx *ctx, const tl_map_view *view, const tl_vec *places,
+                            const char *const *names, size_t count);
+
+/* These are as tl_map_colours_cover and tl_map_write, for values: [place]. A place whose value is NaN has no
+ * dot. */
 void tl_map_colours_cover_dots(tl_ctx *ctx, tl_map_colours *colours, const tl_map_dots *dots,
                                const float *values);
 void tl_map_write_dots(tl_ctx *ctx, FILE *out, const tl_map_dots *dots, const float *values,

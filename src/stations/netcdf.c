@@ -376,7 +376,7 @@ static void add_group(tl_ctx *ctx, const reader *r, group g, const tl_heading *h
                  (double)g.axes.shape[0] * (double)g.axes.shape[1] <= MOST_VALUES,
              "a variable has too many values; split the file");
 
-    size_t step = BLOCK_VALUES / g.axes.shape[1] + 1;
+    size_t step = BLOCK_VALUES / TL_MAX(g.axes.shape[1], 1) + 1;
     for (size_t first = 0; tl_ok(ctx) && first < g.axes.shape[0]; first += step) {
         tl_scope scope = tl_scope_open(ctx);
         add_block(ctx, r, &g,

@@ -44,36 +44,38 @@ static const tl_station_parameter parameters[] = {
     {"vis", "m", "visibility visibility_in_air", "VI", "vis", "m", .highest = 5e5},
 };
 
-/* `member` is the offset of a list of names in a parameter. */
-static const tl_station_parameter *find(const char *name, size_t member)
+typedef enum { BY_NAME, BY_ALIAS, BY_VOBS, BY_HARP } naming;
+
+static const tl_station_parameter *find(const char *name, naming by)
 {
-    for (size_t p = 0; p < TL_COUNT(parameters); p++) {
-        const char *names = *(const char *const *)((const char *)&parameters[p] + member);
-        if (names && tl_among(name, names))
-            return &parameters[p];
+    for (const tl_station_parameter *p = parameters; p < parameters + TL_COUNT(parameters); p++) {
+        const char *lists[] = {
+            [BY_NAME] = p->name, [BY_ALIAS] = p->aliases, [BY_VOBS] = p->vobs, [BY_HARP] = p->harp};
+        if (lists[by] && tl_among(name, lists[by]))
+            return p;
     }
     return NULL;
 }
 
 const tl_station_parameter *tl_station_parameter_named(const char *name)
 {
-    return find(name, offsetof(tl_station_parameter, name));
+    return find(name, BY_NAME);
 }
 
 const tl_station_parameter *tl_station_parameter_of_alias(const char *alias)
 {
-    const tl_station_parameter *named = tl_station_parameter_named(alias);
-    return named ? named : find(alias, offsetof(tl_station_parameter, aliases));
+    const tl_station_parameter *named = find(alias, BY_NAME);
+    return named ? named : find(alias, BY_ALIAS);
 }
 
 const tl_station_parameter *tl_station_parameter_of_vobs(const char *name)
 {
-    return find(name, offsetof(tl_station_parameter, vobs));
+    return find(name, BY_VOBS);
 }
 
 const tl_station_parameter *tl_station_parameter_of_harp(const char *name)
 {
-    return find(name, offsetof(tl_station_parameter, harp));
+    return find(name, BY_HARP);
 }
 
 bool tl_station_parameter_allows(const tl_station_parameter *parameter, double value, int64_t period)

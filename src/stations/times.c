@@ -81,11 +81,13 @@ static bool take_year_last(const char **text, year_last *date)
     const char *c = *text;
     date->first = take_number(&c, 2);
     date->separator = *c;
-    if (date->first < 0 || !*c || !strchr("/.-", *c++))
+    if (date->first < 0 || !*c || !strchr("/.-", *c))
         return false;
+    c++;
     date->second = take_number(&c, 2);
-    if (date->second < 0 || *c++ != date->separator)
+    if (date->second < 0 || *c != date->separator)
         return false;
+    c++;
 
     size_t digits = strspn(c, DIGITS);
     if (digits != 2 && digits != 4)

@@ -50,7 +50,7 @@ static bool read_fields(tl_ctx *ctx, reader *r)
 static double number_at(tl_ctx *ctx, const reader *r, int field)
 {
     double number = NAN;
-    if (field < r->n_fields)
+    if (field >= 0 && field < TL_MIN(r->n_fields, (int)TL_COUNT(r->fields)))
         tl_check(ctx, tl_number_parse(r->fields[field], '.', &number) != TL_CELL_TEXT,
                  "line %zu has '%.40s', which is no number", r->line.number, r->fields[field]);
     return number;

@@ -46,7 +46,7 @@ def write_start(data, path):
     data.forecast_reference_time.attrs = {"standard_name": "forecast_reference_time"}
     data.number.attrs = {"standard_name": "realization"}
     data.tp.attrs["cell_methods"] = "time: sum"
-    data.to_netcdf(path)
+    data.to_netcdf(path, format="NETCDF3_64BIT")
 
 
 def reports():

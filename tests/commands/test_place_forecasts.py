@@ -10,7 +10,6 @@ import pytest
 import scores.probability
 import station_data
 import tl
-
 import xarray as xr
 from station_data import HOSTILE
 

@@ -114,9 +114,13 @@ def test_the_tutorial():
             )
             brief = brief.replace("2026-02]", "2026-02-03]")
             Path(re.findall(r"`(\w+\.yaml)`", before)[-1]).write_text(brief)
+        elif kind == "csv":
+            Path(re.findall(r"`(\w+\.csv)`", before)[-1]).write_text(text)
         else:
             subprocess.run(["bash", "-ec", text], env=env, check=True)
     assert "fine-tuned against base" in Path("verification/report.html").read_text()
+    assert "rollout: gain in RMSE over base" in Path("at-stations/report.html").read_text()
+    assert len(Path("points.csv").read_text().splitlines()) == 1 + 3 * 8
     assert tl.run("inspect", "europe.ckpt", build=tl.PLAIN)["graph"]["regional_points"] == 15 * 23
 
 

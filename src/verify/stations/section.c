@@ -203,7 +203,7 @@ void tl_station_section_write(tl_ctx *ctx, FILE *out, const tl_stations *station
         n_scored += is_scored(stations, s);
     }
     tl_map_view view = tl_map_view_of_places(ctx, scored, n_scored);
-    tl_map_dots dots = {.view = &view, .places = places, .names = names, .count = count};
+    tl_map_dots dots = tl_map_dots_new(ctx, &view, places, names, count);
     fprintf(out,
             "<p class=\"note\">The maps are over all leads. The bias is forecast minus report, and a gain "
             "above zero "
