@@ -295,7 +295,8 @@ static void report_origins(tl_ctx *ctx, const tl_dataset *dataset, const tl_vari
             tl_name_list_add(names[origin_of(maps[v])], sizeof *names, variables->items[v].name);
 
     if (!tl_require(ctx, !*names[ABSENT],
-                    "%s lacks variables that the model needs: %s; give their other names under "
+                    "%s lacks variables that the model needs: %s; give what tl-inspect BASE DATASET shows "
+                    "them to follow from, give their other names under "
                     "variables.rename, or list them under variables.drop%s",
                     dataset->path, names[ABSENT], rules.global ? "" : " or domains.NAME.may_lack"))
         return;

@@ -29,7 +29,8 @@ def rows(report):
 def base(tmp_path_factory):
     """A model with the MLPP-47 variables."""
     folder = tmp_path_factory.mktemp("base")
-    globe = archives.write_globe(folder / "globe.nc")
+    globe = folder / "globe.zarr"
+    made(archives.write_globe(folder / "globe.nc"), "--forcings", output=str(globe))
     words = [f"global={globe}", "variables.set=MLPP-47", f"output={folder}", *TINY]
     return tl.run("train", *words, build=tl.PLAIN)["checkpoint"]
 
