@@ -32,7 +32,9 @@ static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset, 
     char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     const bool *wanted = tl_estimate_wanted(ctx, dataset, first);
     const uint32_t *no_hashes = TL_NEW(ctx, uint32_t, n_points); /* the checksums are not used */
-    for (size_t d = 0; d < dates.count; d++) {
+    for (size_t d = 0, ahead = 0; d < dates.count; d++) {
+        for (; ahead < TL_MIN(d + TL_DATES_AHEAD, dates.count); ahead++)
+            tl_dataset_ahead(dataset, (tl_dataset_request){.date = dates.indices[ahead], .wanted = wanted});
         tl_dataset_read_wanted(ctx, dataset, dates.indices[d], wanted, values, scratch);
         if (!tl_ok(ctx)) {
             if (!tl_object_has_failed(ctx))

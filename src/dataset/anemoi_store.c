@@ -193,14 +193,24 @@ bool tl_anemoi_store_recognises(tl_ctx *ctx, const char *path)
     return is_store;
 }
 
+/* Opening reads these one after another. Each usually has one chunk. */
+static void fetch_small_arrays_ahead(tl_ctx *ctx, const tl_zarr_files *files, const char *path)
+{
+    static const char *const names[] = {"mean",  "stdev",     "minimum",   "maximum",
+                                        "dates", "latitudes", "longitudes"};
+    for (size_t n = 0; tl_zarr_files_are_remote(files) && n < TL_COUNT(names); n++) {
+        const char *array = tl_format(ctx, "%s/%s", path, names[n]);
+        tl_zarr_files_describe_ahead(ctx, files, array);
+        tl_zarr_files_ahead(
+            ctx, (tl_chunk_file){.files = files, .array = array, .path = tl_format(ctx, "%s/0", array)});
+    }
+}
+
 tl_dataset *tl_anemoi_store_open(tl_ctx *ctx, const char *path)
 {
     const tl_zarr_files *files = tl_zarr_files_open(ctx, path);
     const char *zattrs = tl_format(ctx, "%s/.zattrs", path);
-    static const char *const arrays[] = {"data", "dates", "latitudes", "longitudes",
-                                         "mean", "stdev", "minimum",   "maximum"};
-    for (size_t a = 0; a < TL_COUNT(arrays); a++)
-        tl_zarr_files_describe_ahead(ctx, files, tl_format(ctx, "%s/%s", path, arrays[a]));
+    fetch_small_arrays_ahead(ctx, files, path);
     tl_check(ctx,
              tl_zarr_files_describe(ctx, files, path, ".zattrs") ||
                  tl_zarr_files_describe(ctx, files, path, "zarr.json"),
