@@ -8,8 +8,9 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[1] / "src"
 # In the order of the table in docs/design.md.
 FOLDERS = """
-    base kernels parallel tape remote track formats producers geo catalog dataset checks loader plot graph model rollout
-    checkpoint recipe job optim plan runs export stations forecast verify train nowcast simulate inspect api
+    base kernels parallel tape remote track formats producers geo catalog dataset checks loader plot graph
+    model rollout checkpoint recipe job optim plan runs export stations forecast verify train nowcast
+    simulate inspect api
 """.split()  # noqa: SIM905
 
 

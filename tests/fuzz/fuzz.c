@@ -39,11 +39,20 @@
 #include "track/journal.h"
 #include "track/rewind.h"
 
+#include <curl/curl.h>
 #include <stdlib.h>
 #include <zip.h>
 #include <zlib.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* An input may name any address, as a recipe's dataset does. This takes libcurl's place, so no request is
+ * made. */
+CURLcode curl_easy_perform(CURL *curl)
+{
+    (void)curl;
+    return CURLE_URL_MALFORMAT;
+}
 
 /* In the working directory, which `run` prepares. */
 static const char *write_file(const char *path, const char *text, size_t size)
