@@ -8,7 +8,7 @@ spellings:
   2sh: q2
   sp: psfc
 fields:
-  - {when: {variable: [HGT, HGT_M], level: none}, name: orog}
+  - {when: {variable: [HGT, HGT_M], level: none}, name: orog, units: m}
   - {rename: {TSK: skt, LANDMASK: lsm}}
   # T is the potential temperature less 300 K.
   - {when: {variable: T, dimension: bottom_top}, name: theta_perturbation}

@@ -173,6 +173,15 @@ def test_wrf_s_places_times_and_winds(kind, dropped):
     np.testing.assert_allclose(result[u] + 1j * result[v], winds[:, 1, rows].reshape(2, -1), atol=1e-3)
 
 
+def test_the_terrain_of_geogrid_has_no_date():
+    data, (_, north), _ = wrfout(1)
+    data = data[["XLAT", "XLONG", "T2"]].isel(Time=[0]).rename(XLAT="XLAT_M", XLONG="XLONG_M", T2="HGT_M")
+    data.HGT_M.attrs["units"], data.XLAT_M.attrs["units"] = "meters MSL", "degrees latitude"
+    data.assign(Times=("Time", np.array(["0000-00-00_00:00:00"], "S19"))).to_netcdf("geo_em.nc")
+    found = value("geo_em.nc", "orog", (north[2, 3], float(data.XLONG_M[0, 2, 3])))
+    assert (found["value"], found["units"], found["date"]) == (pytest.approx(T[2, 3]), "m", None)
+
+
 def test_wrf_without_known_places_is_refused():
     data = wrfout(1)[0]
     data[["Times", "T2"]].isel(west_east=slice(1, None)).to_netcdf("cut.nc")

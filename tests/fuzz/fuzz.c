@@ -204,11 +204,17 @@ static bool is_small(tl_ctx *ctx, const char *metadata, size_t size)
  * only the paths of `arrays` and `files` count. */
 static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
 {
-    static const char *const arrays = "time step level y x latitude longitude map bounds u v tp tcc tp_6h";
+    static const char *const arrays = "time step level y x latitude longitude map bounds u v tp tcc tp_6h "
+                                      "Times XTIME XLAT XLONG P_PL U V clat clon";
     static const char *const files = "zarr.json .zarray .zattrs 0 0.0 0.0.0 0.0.0.0 c.0 c.0.0.0";
     tl_remove_tree("group.zarr");
     tl_path_make_folder(ctx, "group.zarr");
     write_file("group.zarr/.zgroup", "{}", 2);
+
+    /* What comes before the first file is the group's attributes. */
+    const char *first = memmem(text, size, "\n==", 3);
+    if (first && first > text)
+        write_file("group.zarr/.zattrs", text, (size_t)(first - text));
     for (const char *at = memmem(text, size, "\n==", 3), *next; at; at = next) {
         char *array = tl_format(ctx, "%.*s", (int)strcspn(at + 3, "\n"), at + 3), *file = strchr(array, '/');
         const char *content = TL_MIN(at + 4 + strlen(array), text + size);
@@ -222,8 +228,9 @@ static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
         write_file(tl_format(ctx, "group.zarr/%s/%s", array, file), content, length);
     }
     tl_catalog *catalog = tl_catalog_open(ctx, &(const char *){"group.zarr"}, 1, (int64_t)(size % 3) - 2);
-    tl_from_files_options choices = {
-        .frequency = size % 5 ? 0 : 21600, .duplicates = size % 2 ? TL_LAST_DUPLICATE : 0, .nearest = true};
+    tl_from_files_options choices = {.frequency = size % 5 ? 0 : 21600,
+                                     .duplicates = size % 2 ? TL_LAST_DUPLICATE : 0,
+                                     .nearest = size % 7 < 3};
     tl_from_files_estimate(ctx, tl_from_files_new(ctx, catalog, "group.zarr", &choices));
 }
 

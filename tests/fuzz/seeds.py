@@ -68,6 +68,26 @@ for mapping in MAPS:
         TIME + PLANE + array("map", {}, [0], **mapping) + array("level", {}, [850], units="hPa") + winds
     )
 
+MASS = {"Time": 1, "south_north": 2, "west_east": 2}
+WRF = {"MAP_PROJ": 1, "TRUELAT1": 30, "TRUELAT2": 60, "STAND_LON": 9, "CEN_LAT": 45, "CEN_LON": 9, "DX": 9e3}
+WRF |= {"DY": 9e3, "WEST-EAST_GRID_DIMENSION": 3, "SOUTH-NORTH_GRID_DIMENSION": 3}
+START = {"SIMULATION_START_DATE": "2020-01-01_00:00:00"}
+STAGGERED = (
+    array("XTIME", {"Time": 1}, [60], units="minutes since simulation start")
+    + array("tcc", MASS, range(4))
+    + array("U", {"Time": 1, "south_north": 2, "west_east_stag": 3}, range(6))
+    + array("V", {"Time": 1, "south_north_stag": 3, "west_east": 2}, range(6))
+)
+seeds += [
+    json.dumps(WRF | START).encode() + STAGGERED,
+    STAGGERED + array("XLAT", MASS, [44, 44, 45, 45]) + array("XLONG", MASS, [8, 9, 8, 9]),
+    json.dumps({"uuidOfHGrid": "c6b12daa91ad64045b26c1b6452a2a20"}).encode()
+    + array("time", {"time": 2}, [20200101, 20200102], units="day as %Y%m%d.%f")
+    + array("clat", {"cell": 3}, [0, 1, 1])
+    + array("clon", {"cell": 3}, [0, 0, 1])
+    + array("u", {"time": 2, "ncells": 3}, range(6)),
+]
+
 
 def stored(folder, name):
     metadata = json.loads((folder / "zarr.json").read_text())
