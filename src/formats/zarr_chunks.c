@@ -322,7 +322,7 @@ bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab)
 {
     bool direct = array->type == TL_F32;
     size_t stride = 1;
-    for (int d = TL_MIN(array->rank, TL_MAX_RANK) - 1; d >= 0; d--) {
+    for (int d = array->rank - 1; d >= 0; d--) {
         bool is_one_chunk = slab->count[d] == array->chunks[d] && slab->start[d] % array->chunks[d] == 0;
         direct &= is_one_chunk && array->strides[d] == stride;
         stride *= array->chunks[d];
@@ -396,11 +396,11 @@ void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab,
                          char *room, float *values)
 {
     const selection s = {array, slab, wanted};
+    bool direct = tl_zarr_is_direct(array, slab);
     tl_slab box = start_reading(ctx, &s);
     size_t chunk[TL_MAX_RANK];
     memcpy(chunk, box.start, sizeof chunk);
 
-    bool direct = tl_zarr_is_direct(array, slab);
     char *decoded = direct ? (char *)values : room + tl_zarr_room(array, 0);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
         if (!holds_any(&s, chunk))

@@ -218,8 +218,9 @@ bool tl_chain_decode(tl_ctx *ctx, const tl_chain *chain, char *room, size_t size
     size_t half = tl_chain_largest(chain, chunk_bytes);
     size_t n_copied = 0;
     tl_bytes bytes = {.data = room, .size = size};
-    for (int c = TL_MIN(chain->count, TL_MAX_CODECS) - 1; c >= 0 && bytes.size > 0; c--) {
-        const tl_codec *codec = &chain->codecs[c];
+    for (const tl_codec *next = chain->codecs + chain->count; next > chain->codecs && bytes.size > 0;
+         next--) {
+        const tl_codec *codec = next - 1;
         if (is_checksum(codec->kind)) {
             bytes = tl_checksum_strip(codec, bytes);
             continue;
@@ -227,7 +228,7 @@ bool tl_chain_decode(tl_ctx *ctx, const tl_chain *chain, char *room, size_t size
 
         n_copied++;
         tl_flow flow = {.in = bytes.data, .in_left = bytes.size, .out = values, .out_left = chunk_bytes};
-        if (c > 0) {
+        if (codec > chain->codecs) {
             flow.out = room + n_copied % 2 * half;
             flow.out_left = half;
         }
