@@ -519,6 +519,11 @@ void tl_cf_read(tl_ctx *ctx, tl_store *store, const tl_origin *origin, int64_t w
     variable->absence = origin->absence;
     variable->n_kept = origin->n_kept;
     tl_store_read(ctx, store, variable, &slab, values);
+
+    size_t count = tl_ok(ctx) ? 1 : 0;
+    for (int d = 0; d < variable->rank; d++)
+        count *= slab.count[d];
+    tl_wrf_coordinates_mask(store, variable, values, count);
 }
 
 void tl_cf_ahead(tl_ctx *ctx, const tl_store *store, const tl_origin *origin, int64_t where)

@@ -182,6 +182,13 @@ def test_the_terrain_of_geogrid_has_no_date():
     assert (found["value"], found["units"], found["date"]) == (pytest.approx(T[2, 3]), "m", None)
 
 
+def test_wrf_s_pressure_levels_are_missing_below_the_ground():
+    data = wrfout(1)[0].copy(deep=True)
+    data.U_PL[:, 0, 0, 0] = -999
+    data.to_netcdf("wrfout.nc")
+    assert np.isnan(made("wrfout.nc")["v_850"][0]).nonzero()[0].tolist() == [0]
+
+
 def test_wrf_without_known_places_is_refused():
     data = wrfout(1)[0]
     data[["Times", "T2"]].isel(west_east=slice(1, None)).to_netcdf("cut.nc")

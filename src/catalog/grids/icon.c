@@ -80,8 +80,9 @@ bool tl_icon_offer_field(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h
 
     /* A missing value is read as 9999, which is no place. */
     if (angles && !*angles) {
-        *angles = TL_NEW(&catalog->own, double, count);
-        check_status(ctx, codes_get_double_array(h, "values", *angles, &count));
+        double *values = TL_NEW(&catalog->own, double, count);
+        check_status(ctx, codes_get_double_array(h, "values", values, &count));
+        *angles = tl_ok(ctx) ? values : NULL;
     }
     return true;
 }

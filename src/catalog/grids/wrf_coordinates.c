@@ -126,7 +126,7 @@ static void complete_times(tl_ctx *ctx, tl_store *store)
     tl_overlay_hide(store, "XTIME");
 }
 
-/* WRF's own pressure levels are P_PL, [time, level]. Their fields are -999 below the ground. */
+/* WRF's own pressure levels are P_PL, [time, level]. */
 static void complete_levels(tl_ctx *ctx, tl_store *store)
 {
     const tl_array *pressures = tl_store_array(store, "P_PL");
@@ -139,10 +139,15 @@ static void complete_levels(tl_ctx *ctx, tl_store *store)
     size_t count = pressures->shape[1];
     tl_overlay_set_axis(ctx, store, dimension, dimension, json_pack("{ss}", "units", "Pa"),
                         values + (pressures->shape[0] - 1) * count, count);
-    for (tl_array *array = store->arrays; array < store->arrays + store->count; array++)
-        if (array->rank > 2 && tl_array_axis(array, dimension) >= 0 &&
-            !tl_json_at(array->attributes, "missing_value"))
-            set_attribute(ctx, array, "missing_value", json_real(-999));
+}
+
+void tl_wrf_coordinates_mask(const tl_store *store, const tl_array *variable, double *values, size_t count)
+{
+    const double below_ground = -999;
+    if (tl_array_axis(variable, "num_press_levels_stag") < 0 || !tl_wrf_is_output(store, variable))
+        return;
+    for (size_t i = 0; i < count; i++)
+        values[i] = values[i] == below_ground ? NAN : values[i];
 }
 
 /* Places */

@@ -14,5 +14,8 @@ void tl_wrf_coordinates_label(tl_ctx *ctx, tl_store *overlay);
  * places that the file lacks. */
 void tl_wrf_coordinates_complete(tl_ctx *ctx, tl_store *overlay);
 
+/* Makes the values NaN that WRF gives to a pressure level where that lies below the ground. */
+void tl_wrf_coordinates_mask(const tl_store *store, const tl_array *variable, double *values, size_t count);
+
 /* 'x' or 'y' if the variable is the component of one of WRF's vectors along that axis; else 0. */
 char tl_wrf_coordinates_component(tl_ctx *ctx, const tl_store *store, const tl_array *variable);
