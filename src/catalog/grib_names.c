@@ -175,6 +175,29 @@ static definition definition_by_centre(tl_ctx *ctx, const codes_handle *h, int c
     return found;
 }
 
+/* The same without the CF name. Making a message another centre's takes a millisecond or two, so the catalog
+ * remembers the result for all steps and all numbered levels of a parameter in GRIB 1. */
+static definition borrowed_definition(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h, int centre,
+                                      tl_level level)
+{
+    if (key_long(h, "edition", 2) != 1)
+        return definition_by_centre(ctx, h, centre);
+
+    /* No name of a series starts with a slash. */
+    const char *key =
+        tl_format(ctx, "/definition %d %s %ld %ld %g", centre, parameter_code(ctx, h),
+                  key_long(h, "timeRangeIndicator", 0), key_long(h, "indicatorOfTypeOfLevel", 0),
+                  level.kind == TL_HEIGHT_LEVEL ? level.value : 0);
+    if (!json_object_get(catalog->keys, key)) {
+        definition found = definition_by_centre(ctx, h, centre);
+        json_object_set_new(catalog->keys, key,
+                            json_pack("{ss ss}", "name", found.short_name, "units", found.units));
+    }
+    const json_t *known = json_object_get(catalog->keys, key);
+    return (definition){.short_name = tl_json_string(known, "name", ""),
+                        .units = tl_json_string(known, "units", "")};
+}
+
 /* A pressure at the ground or at sea level has one code, whatever ECMWF calls it. */
 static const char *parameter_named(const char *name, tl_level level)
 {
@@ -210,7 +233,7 @@ static tl_habit habit_of(tl_ctx *ctx, tl_producer_tables tables, const codes_han
                                            .source = h});
 }
 
-static tl_grib_meaning meaning_of(tl_ctx *ctx, tl_producer_tables tables, const codes_handle *h)
+static tl_grib_meaning meaning_of(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
 {
     /* tlkit's own messages get their parameters by ECMWF's names, whichever centre they name. */
     enum { ECMWF = 98 };
@@ -223,14 +246,15 @@ static tl_grib_meaning meaning_of(tl_ctx *ctx, tl_producer_tables tables, const 
     find_component(ctx, h, &identity);
 
     /* The rules are tried again on the names of another centre. */
-    tl_habit habit = habit_of(ctx, tables, h, &identity);
+    tl_habit habit = habit_of(ctx, catalog->tables, h, &identity);
     bool borrows = habit.centre && habit.centre != key_long(h, "centre", 0);
-    definition other = borrows ? definition_by_centre(ctx, h, habit.centre) : (definition){.short_name = ""};
+    definition other = borrows ? borrowed_definition(ctx, catalog, h, habit.centre, identity.level)
+                               : (definition){.short_name = ""};
     if (*other.short_name) {
         tl_habit borrowed = {.parameter = parameter_named(other.short_name, identity.level),
                              .units = other.units};
         tl_series_apply_habit(ctx, &identity, &borrowed);
-        habit = habit_of(ctx, tables, h, &identity);
+        habit = habit_of(ctx, catalog->tables, h, &identity);
     }
     tl_series_apply_habit(ctx, &identity, &habit);
     return (tl_grib_meaning){.identity = identity, .habit = habit};
@@ -245,12 +269,12 @@ tl_grib_meaning tl_grib_names_read(tl_ctx *ctx, tl_catalog *catalog, const codes
         return catalog->grib_meanings[json_integer_value(found)];
     size_t count = json_object_size(catalog->grib_names);
     if (!has_header || count >= MOST_KNOWN)
-        return meaning_of(ctx, catalog->tables, h);
+        return meaning_of(ctx, catalog, h);
 
     tl_ctx *own = &catalog->own;
     catalog->grib_meanings = tl_make_room(own, catalog->grib_meanings, &catalog->capacity.grib_meanings,
                                           count, sizeof *catalog->grib_meanings);
-    catalog->grib_meanings[count] = meaning_of(own, catalog->tables, h);
+    catalog->grib_meanings[count] = meaning_of(own, catalog, h);
     tl_check(ctx, tl_ok(own), "%s", own->message);
     json_object_setn_new_nocheck(catalog->grib_names, head.bytes, head.size, json_integer((json_int_t)count));
     return catalog->grib_meanings[count];

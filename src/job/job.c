@@ -34,8 +34,12 @@ static const tl_model_config *design_model(tl_ctx *ctx, const tl_job *job, const
     for (size_t d = 0; d < job->n_domains; d++)
         if (region_of(&job->domains[d]))
             datasets[count++] = region_of(&job->domains[d]);
-    for (size_t d = 0; (job->purpose == TL_RESUME || job->purpose == TL_FORECAST) && d < job->n_domains; d++)
-        tl_lacking_keep_former_names(ctx, job->base, &job->domains[d]);
+
+    bool continues = job->purpose == TL_RESUME || job->purpose == TL_FORECAST;
+    for (const tl_domain *domain = job->domains; continues && domain < job->domains + job->n_domains;
+         domain++)
+        tl_lacking_keep_former_names(ctx, job->base, domain->layout.origin, domain->layout.grid,
+                                     domain->recipe->may_lack);
     /* Any other job may change the model's variables, and derives them as it does so. */
     if (job->purpose == TL_RESUME)
         tl_lacking_derive(ctx, job->recipe, datasets, count, &job->base->config->variables, NULL);

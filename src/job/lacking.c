@@ -32,13 +32,13 @@ void tl_lacking_derive(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *c
 }
 
 /* `read` has the fields that the run has on record. A checkpoint without one is older than the tables. */
-static const char *name_in_run(const tl_checkpoint *base, const tl_domain *domain, int part,
+static const char *name_in_run(const tl_checkpoint *base, const json_t *may_lack, int part,
                                const json_t *read, const tl_field *field)
 {
     const tl_variables *variables = &base->config->variables;
     int v = tl_variables_find(variables, field->name);
-    bool was_masked = v >= 0 && (part == TL_GLOBE ? variables->items[v].regional
-                                                  : tl_json_has(domain->recipe->may_lack, field->name));
+    bool was_masked =
+        v >= 0 && (part == TL_GLOBE ? variables->items[v].regional : tl_json_has(may_lack, field->name));
     const char *former = was_masked ? json_string_value(json_array_get(field->former_names, 0)) : NULL;
     for (int i = 0; i < variables->count; i++)
         if (tl_json_has(field->former_names, variables->items[i].name) && (v < 0 || was_masked))
@@ -46,19 +46,20 @@ static const char *name_in_run(const tl_checkpoint *base, const tl_domain *domai
     return former && !json_object_get(read, field->name) ? former : field->name;
 }
 
-void tl_lacking_keep_former_names(tl_ctx *ctx, const tl_checkpoint *base, const tl_domain *domain)
+void tl_lacking_keep_former_names(tl_ctx *ctx, const tl_checkpoint *base, size_t graph, const tl_cutout *grid,
+                                  const json_t *may_lack)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_data_record *record = NULL;
     for (int part = 0; base->file && part < TL_PARTS; part++) {
-        const tl_dataset *dataset = domain->layout.grid->parts[part].dataset;
+        const tl_dataset *dataset = grid->parts[part].dataset;
         for (size_t f = 0; dataset && f < dataset->n_fields; f++) {
             tl_field *field = &dataset->fields[f];
             if (json_array_size(field->former_names) == 0)
                 continue;
-            record = record ? record : tl_data_record_read(ctx, base, domain->layout.origin);
+            record = record ? record : tl_data_record_read(ctx, base, graph);
             const json_t *read = record ? tl_json_at(record->parts[part], "fields") : NULL;
-            field->name = name_in_run(base, domain, part, read, field);
+            field->name = name_in_run(base, may_lack, part, read, field);
         }
     }
     tl_scope_close(ctx, scope);
