@@ -1,6 +1,7 @@
 #include "job/lacking.h"
 
 #include "checkpoint/data_record.h"
+#include "dataset/variable_map.h"
 #include "loader/derived_fields.h"
 
 /* Whether a dataset has a field for a new variable. A height does for a geopotential only if the variable can

@@ -18,7 +18,9 @@ static const char *look_up(tl_producer_tables tables, const char *name)
         found = json_object_get(tables.items[t - 1].spellings, name);
     if (found)
         return json_string_value(found);
-    return tl_is_parameter(name) ? name : tl_spellings_standard(tables, name);
+    if (tl_is_parameter(name))
+        return name;
+    return tl_spellings_standard(tables, name);
 }
 
 /* The parts of a name such as "10m_u_component_of_wind", "x_wind_10m", "t850", "t_850hpa" or "x_wind_pl". */

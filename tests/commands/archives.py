@@ -1,7 +1,7 @@
-"""Small archives with the MLPP-47 variables, which ecCodes writes as HARMONIE and CERRA do, and the globe around them.
+"""Small archives of MLPP-47, which ecCodes writes as HARMONIE and CERRA do, and the globe around them.
 
-The weather is a function of place and time. The saturation pressures are those of Bolton (1980) over water and of
-Murphy and Koop (2005) over ice, so they share no constants with tlkit's."""
+The weather is a function of place and time. The saturation pressures are those of Bolton (1980) over water
+and of Murphy and Koop (2005) over ice, so they share no constants with tlkit's."""
 
 import eccodes
 import numpy as np
@@ -109,8 +109,8 @@ class Archive:
 
 
 def write_harmonie(path, centre):
-    """Forecasts of 12 hours, with rain, snow and graupel summed from their start, and the rate of rain beside them.
-    Returns the places."""
+    """Forecasts of 12 hours, with rain, snow and graupel summed from their start, and the rate of rain
+    beside them. Returns the places."""
     with Archive(path, "GRIB1", centre=centre, table2Version=253, gridType="lambert") as archive:
 
         def add(values, parameter, kind=105, level=0, summed=False):

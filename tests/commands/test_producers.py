@@ -157,7 +157,7 @@ def test_former_names_still_answer():
 
 
 def test_a_run_from_before_the_tables_resumes_as_it_was():
-    """Without HARMONIE's table, the files are read as they were. The run has masked skt, which they now give."""
+    """Without the tables, the files are read as they were. The run has masked skt, which they now give."""
     archives.write_harmonie("knmi.grib", 99)
     data = globe("globe.nc", t2m="K", skt="K", tp="")
     rename = "variables.rename={2t: param11.253_2m}"

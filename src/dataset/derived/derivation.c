@@ -77,7 +77,7 @@ static tl_derivation_source source_in(tl_ctx *ctx, const tl_dataset *dataset, in
                                       const tl_field *result, const char *to)
 {
     const tl_field *field = &dataset->fields[index];
-    tl_conversion next, before = field->converted ? field->conversion : TL_SAME_UNITS;
+    tl_conversion next = TL_SAME_UNITS, before = field->converted ? field->conversion : TL_SAME_UNITS;
     tl_check(
         ctx, tl_units_convert(ctx, from, to, result->name, &next),
         "%s has %s in '%s', but deriving %s needs it in '%s'; state its true units in a producer's table, "
