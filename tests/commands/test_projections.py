@@ -10,7 +10,7 @@ import tl
 import xarray as xr
 from test_grib_files import write
 from test_misread import TINY, globe, made, refusal
-from weather import HOUR, START, decoded, message
+from weather import HOUR, START, decoded, message, value
 
 ROWS, COLUMNS, STEP = 6, 7, 2000.0
 U, V = np.random.default_rng(0).normal(size=(2, 4, ROWS, COLUMNS)).astype("f4")
@@ -72,20 +72,26 @@ class Map:
         }
         return xr.Dataset({**winds, "crs": ((), 0, mapping)}, axes)
 
-    def assert_read(self, path, winds=True, tolerance=1e-7):
-        result = made(path, "--overwrite")
+    def assert_placed(self, path):
+        at = (self.north[1, 5], self.east[1, 5])
+        found = value(path, "x_wind_10m", at, "--date=2020-01-01T00")
+        assert [found["latitude"], found["longitude"]] == pytest.approx([at[0], at[1] % 360], abs=1e-7)
+        assert found["value"] == pytest.approx(U[0, 1, 5])
+
+    def assert_read(self, path, tolerance=1e-7):
+        result = made(path, "--overwrite", "--jobs=1")
         order = slice(None, None, -1 if np.ptp(self.north[0]) == np.ptp(self.east[:, 0]) == 0 else 1)
         np.testing.assert_allclose(result.latitudes, self.north[order].ravel(), atol=tolerance, rtol=0)
         np.testing.assert_allclose(result.longitudes, self.east[order].ravel() % 360, atol=tolerance, rtol=0)
-        if winds:
-            # A conformal map of an ellipsoid is up to 0.2 degrees out of true on the sphere.
-            expected = self.winds().reshape(U.shape)[:, order].reshape(4, -1)
-            found = result["10u"] + 1j * result["10v"]
-            np.testing.assert_allclose(found, expected, atol=1e-3 if "+R=" in self.text else 0.015)
+
+        # A conformal map of an ellipsoid is up to 0.2 degrees out of true on the sphere.
+        expected = self.winds().reshape(U.shape)[:, order].reshape(4, -1)
+        found = result["10u"] + 1j * result["10v"]
+        np.testing.assert_allclose(found, expected, atol=1e-3 if "+R=" in self.text else 0.015)
 
 
 def without_text(crs):
-    return {key: value for key, value in crs.to_cf().items() if key != "crs_wkt"}
+    return {key: entry for key, entry in crs.to_cf().items() if key != "crs_wkt"}
 
 
 @pytest.mark.parametrize("name", CF_MAPS)
@@ -108,7 +114,7 @@ def test_each_map_of_cf_gives_places_and_winds(name):
     grid.data(mapping).to_netcdf("attributes.nc")
     grid.assert_read("attributes.nc")
     grid.data({"proj4": grid.text}).to_netcdf("string.nc")
-    grid.assert_read("string.nc", winds=False)
+    grid.assert_placed("string.nc")
 
 
 @pytest.mark.parametrize("name", OTHER_MAPS)
@@ -119,7 +125,7 @@ def test_other_maps_are_read_from_their_text(name):
     grid.data({"proj4": grid.text}).to_netcdf("string.nc")
     grid.assert_read("string.nc")
     grid.data(grid.proj.crs.to_cf()).to_netcdf("text.nc")
-    grid.assert_read("text.nc", winds=False)
+    grid.assert_placed("text.nc")
 
 
 def test_well_known_text_needs_no_database_and_opens_no_file(tmp_path):
@@ -171,8 +177,8 @@ def grib_keys(name, grid, downwards):
         return 140, {"shapeOfTheEarth": 5, **origin, **first}
     ends = {"X1": grid.x[0], "Y1": grid.y[row], "X2": grid.x[-1], "Y2": grid.y[-1 - row]}
     lengths = {
-        key: int(100 * value)
-        for key, value in {**ends, "XR": 4e5, "YR": -1e5, "Di": STEP, "Dj": STEP}.items()
+        key: int(100 * metres)
+        for key, metres in {**ends, "XR": 4e5, "YR": -1e5, "Di": STEP, "Dj": STEP}.items()
     }
     origin = {"LaR": 49000000, "LoR": -2000000, "scaleFactorAtReferencePoint": 0.9996}
     return 12, {"shapeOfTheEarth": 9, **origin, **lengths}
