@@ -15,11 +15,10 @@ static void copy_slab(const tl_array *array, const double *all, const tl_slab *s
         count *= slab->count[d];
 
     for (size_t i = 0; i < count; i++) {
-        size_t rest = i, at = 0, stride = 1;
-        for (int d = array->rank - 1; d >= 0; d--) {
-            at += (slab->start[d] + rest % slab->count[d]) * stride;
-            rest /= slab->count[d];
-            stride *= array->shape[d];
+        size_t at = 0, inner = count;
+        for (int d = 0; d < array->rank; d++) {
+            inner /= slab->count[d];
+            at = at * array->shape[d] + slab->start[d] + i / inner % slab->count[d];
         }
         values[i] = all[at];
     }

@@ -279,10 +279,11 @@ def test_a_recipe_trains_and_forecasts_on_icon_s_grid():
 
 
 def test_the_neighbours_of_a_mesh_are_no_fields():
-    """As in the files of LFRic."""
+    """As in the files of LFRic, which has a name of its own for the temperature too."""
     places = {"lat": ("face", NORTH), "lon": ("face", EAST), "time": START + np.arange(4) * 6 * HOUR}
+    warmth = (("time", "face"), WARMTH)
     corners = (("face", "four"), np.ones((CELLS, 4), "i4"), {"cf_role": "face_node_connectivity"})
-    xr.Dataset({"t2m": (("time", "face"), WARMTH), "face_nodes": corners}, places).to_netcdf("in.nc")
+    xr.Dataset({"t1p5m": warmth, "face_nodes": corners}, places).to_netcdf("in.nc")
     assert_icon("in.nc")
 
 
