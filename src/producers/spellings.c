@@ -11,7 +11,7 @@ const char *tl_spellings_standard(tl_producer_tables tables, const char *standar
     return json_string_value(found);
 }
 
-static const char *look_up(tl_producer_tables tables, const char *name)
+__attribute__((nonnull)) static const char *look_up(tl_producer_tables tables, const char *name)
 {
     const json_t *found = NULL;
     for (size_t t = tables.count; !found && t > 0; t--)

@@ -81,6 +81,12 @@ def test_a_run_on_an_anemoi_dataset_derives_resumes_and_forecasts(base):
     )
 
 
+def test_a_global_model_is_verified_against_what_a_region_lacks(base):
+    archives.write_cerra("cerra.grib")
+    words = ["domains.r.dataset=cerra.grib", "--variables=10u", "--steps=1", "--output=scores"]
+    assert "derived     10u from" in tl.run("verify", base, *words, build=tl.PLAIN)["log"]
+
+
 def test_a_look_before_training_shows_all_that_is_wrong(base):
     data = fields("t2m", "msl", "tp", "10si")
     data["t2m"] = (20 * data.t2m).assign_attrs(units="degC")
