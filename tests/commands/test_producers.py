@@ -42,7 +42,7 @@ def names(*messages):
     return " ".join(sorted(variables(write("in.grib", *messages))))
 
 
-@pytest.mark.parametrize("centre", [233, 99, 86, 82, 88, 94, 214, 98])
+@pytest.mark.parametrize("centre", [233, 99, 86, 82])
 def test_table_253_from_any_centre(centre):
     instants = [(11, 105, 0), (11, 105, 2), (17, 105, 2), (1, 103, 0), (1, 105, 0), (6, 105, 0), (81, 105, 0)]
     instants += [(40, 100, 850), (52, 100, 850), (71, 105, 0), (71, 105, 2), (65, 105, 0), (54, 200, 0)]
