@@ -34,7 +34,7 @@ def score_start(folder: Path, checkpoint: str, start: str, args: argparse.Namesp
 
 def summarise(starts: list[str], cases: list[dict[str, Any]]) -> dict[str, float]:
     """tlkit's scores have no prefix. "Unperturbed" is STEPS without its perturbations of the motion."""
-    figures = {}
+    figures: dict[str, float] = {}
     for system, prefix in [("tlkit", ""), ("pysteps", "pysteps_"), ("unperturbed", "pysteps_unperturbed_")]:
         scores = radar_weeks.scores([case[system] for case in cases])
         print(f"{system:12}", "  ".join(f"{key} {value:.4f}" for key, value in scores.items()))

@@ -206,6 +206,23 @@ def test_a_nowcaster_trains_and_samples_as_on_the_cpu(tmp_path):
     np.testing.assert_allclose(*rain, atol=1e-3 * np.nanmax(rain[1]))
 
 
+def test_the_default_nowcaster_trains_and_samples_as_on_the_cpu(tmp_path):
+    radar = nowcasts.write_radar(tmp_path / "radar.nc")
+    sizes = ["nowcast={context: 3, frames: 2, crop: 16}", "train={steps: 2, batch: 2, validate_samples: 2}"]
+    words = [f"domains.home.dataset={radar}", nowcasts.HELD_OUT, *sizes, "precision=fp32"]
+    ours = tl.run("train", *words, **gpu())
+    assert_same_training(ours, tl.run("train", *words, "device=cpu", **CPU), 2e-3)
+
+    rain = []
+    for device, options in [("cuda", gpu()), ("cpu", CPU)]:
+        guided = ["--members=2", "--intensity=2", "--picture=none"]
+        tl.run("nowcast", ours["checkpoint"], f"device={device}", "--output=n.nc", *guided, **options)
+        with netCDF4.Dataset("n.nc") as file:
+            rain.append(np.ma.filled(file["rain_rate"][...], np.nan))
+    # Rounding may take a pixel to the next entry of a matching table, which can be a whole step of the radar.
+    assert np.nanmean(abs(rain[0] - rain[1])) < 1e-3 * np.nanmean(rain[1])
+
+
 def test_a_planted_access_of_the_host_is_caught(brief):
     copy = "cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyHostToDevice, l->stream)"
     library = planted("libtlcuda.so", copy, "memcpy(to, from, (size_t)bytes)")

@@ -164,7 +164,8 @@ static tl_motion solve_cells(tl_ctx *ctx, const equations *e, const tl_motion *p
 static tl_motion solve(tl_ctx *ctx, equations finest)
 {
     enum { MOST_SIZES = 32 };
-    equations sizes[MOST_SIZES] = {finest};
+    equations *sizes = TL_NEW(ctx, equations, MOST_SIZES);
+    sizes[0] = finest;
     int widest = 0;
     for (; tl_image_size(sizes[widest].sums[0]) > 1; widest++)
         sizes[widest + 1] = widen(ctx, &sizes[widest]);
