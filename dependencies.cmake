@@ -44,8 +44,12 @@ target_compile_options(dependencies INTERFACE -fPIC -fno-semantic-interposition)
 
 # Maps take their coasts from this data package, of conda-forge or of Debian, if it is installed.
 find_path(TL_COASTLINES binned_GSHHS_l.nc PATHS ${CMAKE_PREFIX_PATH} /usr PATH_SUFFIXES share/gshhg-gmt share/gmt-gshhg)
-set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/src/plot/coasts.c PROPERTIES COMPILE_DEFINITIONS
-  TL_INSTALLED_COASTLINES="$<IF:$<BOOL:${TL_COASTLINES}>,${TL_COASTLINES},/usr/share/gmt-gshhg>")
+# A source's properties hold within one directory, so each that compiles the library calls this.
+function(locate_coastlines)
+  set_source_files_properties(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src/plot/coasts.c PROPERTIES COMPILE_DEFINITIONS
+    TL_INSTALLED_COASTLINES="$<IF:$<BOOL:${TL_COASTLINES}>,${TL_COASTLINES},/usr/share/gmt-gshhg>")
+endfunction()
+locate_coastlines()
 
 # Writes the tables in producers/ to this C file, as src/producers/built_in.h declares them.
 function(embed_producer_tables output)

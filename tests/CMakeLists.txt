@@ -1,5 +1,6 @@
 find_path(cmocka_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(cmocka_LIBRARY cmocka REQUIRED)
+locate_coastlines()
 add_tlkit(tlkit_sanitized bin-sanitized -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 # These commands load libtorch as they start, since LeakSanitizer can miss the thread-local data of a later library.
 target_link_options(tlkit_sanitized_cli INTERFACE "-Wl,--push-state,--no-as-needed,$<TARGET_FILE:tlshim>,--pop-state")
