@@ -194,7 +194,7 @@ int main(int argc, char **argv)
                          "keep running, and nowcast from each new frame that arrives in the input"}},
         .least_words = 1,
         .has_settings = true,
-        .shown_settings = {.keys = TL_RADAR_KEYS "nowcast.guidance"},
+        .shown_settings = {.keys = TL_RADAR_KEYS "nowcast.guidance nowcast.matching"},
         .has_outputs = true,
         .run = run,
         .print = print,
