@@ -73,7 +73,7 @@ def test_a_run_on_an_anemoi_dataset_derives_resumes_and_forecasts(base):
     words = [base, "domains.r.dataset=made.zarr", *BRIEFLY]
     whole = tl.run("warmstart", *words, "train.checkpoint_every=1", build=tl.SANITIZED)
     shutil.copy(whole["checkpoint"], "whole.safetensors")
-    resumed = tl.run("train", "--resume", whole["folder"], "--step=1", build=tl.PLAIN)
+    resumed = tl.run("train", "--resume", whole["folder"], "--step=1", build=tl.SANITIZED)
     assert "step 2/2" in resumed["log"] and tl.same_tensors("whole.safetensors", resumed["checkpoint"])
     assert np.isfinite(tl.forecast(whole["checkpoint"], date="2020-01-02T00", build=tl.PLAIN)["q_850"]).all()
     assert "which tlkit derives from" in tl.refused(

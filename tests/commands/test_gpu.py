@@ -116,6 +116,19 @@ def test_states_that_wait_on_the_host_come_back(brief):
     assert_same_training(run, tl.run("train", *words, "device=cpu", **CPU))
 
 
+def test_a_teacher_teaches_as_on_the_cpu_when_targets_are_read_twice(brief, reference):
+    """A GPU's limit does not count the process, whose size varies, so here the leanest plan is certain."""
+    words = [
+        reference["checkpoint"],
+        "train={steps: 2, batch: 1, lr: 1e-3, warmup: 0, rollout: 3, teacher: 0.5}",
+    ]
+    words += [word for word in brief if word.startswith(("split", "precision", "train.validate"))]
+    limit = tl.run("plan", *words, "device=cuda", **CPU)["leanest"]["peak_bytes"]
+    run = tl.run("warmstart", *words, f"train.memory_limit={limit}B", **gpu())
+    assert "reads targets twice" in run["log"]
+    assert_same_training(run, tl.run("warmstart", *words, "device=cpu", **CPU))
+
+
 def test_replicas_of_shards_train_as_the_cpu_and_slow_sockets_are_noticed(brief, reference):
     layout = "parallel={shards: 2, shard_optimiser: true}"
     run = tl.run("train", *brief, layout, ranks=4, **gpu(NCCL_NET="Socket"))

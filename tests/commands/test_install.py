@@ -196,7 +196,7 @@ def listed_keys(command):
             "train.lr vae.widths stages.NAME.KEY",
         ),
         ("nowcast", "domains.NAME.zr_b nowcast.guidance", "global train.lr graph.mesh"),
-        ("verify", "global domains.NAME.zr_b split.validate", "train.lr mlflow.uri"),
+        ("verify", "global domains.NAME.zr_b split.validate mlflow.uri", "train.lr mlflow.live"),
         ("export", "global domains.NAME.dataset", "vae.widths mlflow.uri train.checkpoint_every"),
         ("graph", "graph.mesh domains.NAME.margin_km", "train.steps vae.widths"),
         ("plan", "train.rollout parallel.shards stages.NAME.KEY domains.NAME.zr_b vae.widths", "mlflow.uri"),

@@ -71,7 +71,7 @@ def test_a_teacher_is_planned_for_and_is_the_same_in_the_leanest_plan(medium):
         tl.run("warmstart", *words, f"train.memory_limit={limit}B", build=tl.PLAIN)
         for limit in (least, 4 * least)
     )
-    assert "reads targets twice" in lean["log"] and "reads targets twice" not in fast["log"]
+    assert "recomputes" in lean["log"] and "keeps all blocks" in fast["log"]
     assert lean["peak_bytes"] <= lean["planned_bytes"] <= least < 1.15 * lean["peak_bytes"]
     assert tl.same_tensors(lean["checkpoint"], fast["checkpoint"])
 

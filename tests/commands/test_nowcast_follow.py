@@ -61,10 +61,10 @@ def following(case, *words, build=tl.PLAIN):
         process.kill()
 
 
-def alone(case, date):
+def alone(case, date, build=tl.PLAIN):
     """The members that a single call makes from the whole archive."""
     words = [case["checkpoint"], *QUICK, "--date", date, "--output=alone.nc", "--picture=none"]
-    tl.run("nowcast", *words, build=tl.PLAIN)
+    tl.run("nowcast", *words, build=build)
     return xr.load_dataset("alone.nc").rain_rate
 
 
@@ -88,7 +88,7 @@ def test_it_follows_through_late_partial_and_missing_files(case):
         follower.hear("wrote       out/202006011250.nc", 2)
         whole = xr.load_dataset("out/202006011250.nc")
         assert "filled_frames" not in whole.attrs
-        xr.testing.assert_equal(whole.rain_rate, alone(case, "2020-06-01T12:50"))
+        xr.testing.assert_equal(whole.rain_rate, alone(case, "2020-06-01T12:50", tl.SANITIZED))
 
         # A radar is out, and files of another grid and of a wrong year get in.
         deliver(data.where(data.x < 50), 6)

@@ -160,8 +160,11 @@ def test_the_output_of_another_command_or_program_is_kept(commands, run):
     shutil.copyfile(run / "last.safetensors", "weights.safetensors")
     Path("latest.nc").symlink_to("x.nc")
     forecast = ["forecast", run, "--date=latest"]
-    for output in ("pressure.nc", "base.ckpt", "latest.nc", "new/../weights.safetensors"):
+    shutil.copyfile("base.ckpt", "base")
+    shutil.copyfile("weights.safetensors", "weights")
+    for output in ("pressure.nc", "base", "latest.nc", "new/../weights"):
         assert "--overwrite" in keeps_all(*forecast, "--output", output)
+    assert "does not write" in keeps_all(*forecast, "--output=base.ckpt", "--overwrite", status=2)
     assert "--overwrite" in keeps_all("export", run, "--output=base.ckpt")
     assert "--overwrite" in keeps_all("graph", run, "--output=weights.safetensors")
 
@@ -186,7 +189,8 @@ def test_no_input_is_replaced_even_with_overwrite(run, planet):
     os.link("recipe.yaml", "x.csv")
     os.link("run/recipe.yaml", "x-anemoi.yaml")
     inputs = ["run/last.safetensors", "recipe.yaml"]
-    outputs = ["recipe.yaml", "hard.nc", "chunk.nc", "link/metrics.jsonl", "global.zarr/new.nc"]
+    os.link("recipe.yaml", "recipe.nc")
+    outputs = ["recipe.nc", "hard.nc", "chunk.nc", "link/metrics.jsonl", "global.zarr/new.nc"]
     cases = [["forecast", *inputs, "--date=latest", "--output", output] for output in outputs]
     cases += [
         ["verify", *inputs, "--steps=1", "--output=x.html"],

@@ -24,7 +24,8 @@ def made(tmp_path_factory, small):
     settings = [*small, "train.steps=2", "ensemble.members=2", f"output={folder}/runs"]
     model = run("train", *settings)["checkpoint"]
     words = [model, "--date=2001-01-07T06", "--steps=2", "--members=3", "--region-only"]
-    run("forecast", *words, THRESHOLDS, f"--output={folder}/all.nc")
+    # The two builds round differently, so this has the build of the forecasts that it is compared with.
+    run("forecast", *words, THRESHOLDS, f"--output={folder}/all.nc", build=tl.SANITIZED)
     return words, xr.load_dataset(folder / "all.nc", decode_timedelta=False)
 
 

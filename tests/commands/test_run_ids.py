@@ -52,7 +52,7 @@ def test_an_id_is_protected_as_an_input_and_yields_to_a_file(ids):
     short = ids["slow"][:8]
     target = f"runs/{ids['slow']}/last.safetensors"
     assert "which this command reads" in tl.refused(
-        "graph", short, f"--output={target}", "--overwrite", **FAST
+        "graph", short, f"--output={target}", "--overwrite", status=2, **FAST
     )
     shutil.copy(f"runs/{ids['root']}/last.safetensors", short)
     assert tl.run("inspect", short, **FAST)["run_id"] == ids["root"]

@@ -170,7 +170,8 @@ static void secrets_are_taken_out_of_addresses(void **state)
 static void the_rate_follows_anemois_schedule(void **state)
 {
     (void)state;
-    tl_recipe recipe = {.train = {.steps = 20, .warmup = 2, .lr = 1e-3, .min_lr = 3e-7}};
+    tl_recipe recipe = {
+        .train = {.steps = 20, .warmup = 2, .lr = 1e-3, .min_lr = 3e-7, .schedule = "cosine"}};
     static const double expected[][2] = {{0, 0}, {1, 5e-4}, {2, 9.755356e-4}, {10, 5.0015e-4}, {20, 3e-7}};
     for (size_t i = 0; i < TL_COUNT(expected); i++)
         assert_double_equal(tl_schedule_rate(&recipe, (int64_t)expected[i][0]) * 1e3, expected[i][1] * 1e3,
