@@ -22,6 +22,7 @@ def era5(names, steps):
         *domains,
         dates,
         f"train={{steps: {steps}, batch: 2, lr: 1e-3, warmup: 10}}",
+        "train={validate_every: 0, compare_samples: 0}",
     ]
     scores = tl.run("warmstart", base / "last.ckpt", *words, build=tl.PLAIN)["validation"]["scores"]
     return {(s["area"], s["variable"]): s["rmse"] for s in scores if s["area"] != "outside"}

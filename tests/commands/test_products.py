@@ -141,7 +141,7 @@ def test_probabilities_in_grib(made, small):
 )
 def test_centre_process_and_packing(made, options, keys, tolerance):
     words, whole = made
-    run("forecast", *words, *options, "--variables=10u", "--output=f.grib2")
+    run("forecast", *words, *options, "--variables=10u", "--output=f.grib2", build=tl.SANITIZED)
     found = messages("f.grib2", "endStep", "number", *keys)
     assert len(found) == 6
     for message in found:

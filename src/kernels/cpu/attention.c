@@ -15,6 +15,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* The sanitizers check the same accesses without a copy of every function for each shape, and those copies
+ * would take them minutes to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#undef TL_INLINE
+#define TL_INLINE static inline
+#endif
+
 enum { BATCH = 8 };
 /* The features and the 1 that multiplies b usually fit so many floats. */
 enum { USUAL_FEATURES = 16 };
