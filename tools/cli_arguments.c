@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include "base/file.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "recipe/command_line.h"
 #include "remote/address.h"
@@ -121,11 +122,10 @@ const tl_action *tl_action_of(const tl_command *command, const tl_arguments *arg
 /* Such as "'create', 'simulate' and 'nbody'". */
 static const char *action_names(tl_ctx *ctx, const tl_command *command)
 {
-    const char *names = tl_format(ctx, "'%s'", command->actions->name);
-    for (size_t a = 1; a < command->n_actions; a++)
-        names = tl_format(ctx, "%s%s'%s'", names, a + 1 < command->n_actions ? ", " : " and ",
-                          command->actions[a].name);
-    return names;
+    const char **names = TL_NEW(ctx, const char *, command->n_actions);
+    for (size_t a = 0; a < command->n_actions; a++)
+        names[a] = tl_format(ctx, "'%s'", command->actions[a].name);
+    return tl_join_with_and(ctx, names, command->n_actions);
 }
 
 static void check_action(tl_ctx *ctx, const tl_command *command, const tl_arguments *arguments)

@@ -94,3 +94,11 @@ bool tl_is_utf8(const char *text)
     json_decref(string);
     return string != NULL;
 }
+
+const char *tl_join_with_and(tl_ctx *ctx, const char *const *items, size_t count)
+{
+    const char *text = count > 0 ? items[0] : "";
+    for (size_t i = 1; i < count; i++)
+        text = tl_format(ctx, "%s%s%s", text, i + 1 < count ? ", " : " and ", items[i]);
+    return text;
+}

@@ -11,6 +11,9 @@ typedef struct {
  * text that is NULL has no words. */
 tl_words tl_split(tl_ctx *ctx, const char *text, const char *separators);
 
+/* Joins the items as in "a, b and c". */
+const char *tl_join_with_and(tl_ctx *ctx, const char *const *items, size_t count);
+
 enum { TL_MAX_NUMBERS = 16, TL_MAX_NAMES = 64 };
 
 typedef struct {

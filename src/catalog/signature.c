@@ -2,14 +2,7 @@
 
 #include "base/text.h"
 #include "formats/codecs/compression.h"
-
-static size_t big_endian(const unsigned char *bytes, int count)
-{
-    size_t number = 0;
-    for (int i = 0; i < count; i++)
-        number = number << 8 | bytes[i];
-    return number;
-}
+#include "formats/marks.h"
 
 /* A header may have the word GRIB in its text, and any bytes may have it by chance. So the first section has
  * to fit the edition, which is the eighth byte, and the message has to end in 7777. */
@@ -19,8 +12,8 @@ static bool starts_message(const unsigned char *at, size_t left)
     if (left < LEAST_BYTES || (at[7] != 1 && at[7] != 2))
         return false;
 
-    size_t size = at[7] == 1 ? big_endian(at + 4, 3) : big_endian(at + 8, 8);
-    size_t first_section = at[7] == 1 ? big_endian(at + 8, 3) : big_endian(at + 16, 4);
+    size_t size = at[7] == 1 ? tl_grib_number(at + 4, 3) : tl_grib_number(at + 8, 8);
+    size_t first_section = at[7] == 1 ? tl_grib_number(at + 8, 3) : tl_grib_number(at + 16, 4);
     bool fits = size >= LEAST_BYTES && first_section >= 21 && first_section < 1 << 16 &&
                 (at[7] == 1 || (at[20] == 1 && size >> 40 == 0));
     bool end_is_known = size <= left && (at[7] == 2 || size < LARGE_MESSAGE);

@@ -13,7 +13,7 @@ bool tl_marks_in_attributes(const json_t *attributes)
            !tl_json_at(attributes, "simulation");
 }
 
-static size_t big_endian(const unsigned char *bytes, int count)
+size_t tl_grib_number(const unsigned char *bytes, int count)
 {
     size_t number = 0;
     for (int i = 0; i < count; i++)
@@ -27,7 +27,7 @@ static int generating_process(const unsigned char *message, size_t size)
     for (size_t at = SECTION_1; at + GENERATING_PROCESS < size;) {
         if (message[at + SECTION_NUMBER] == PRODUCT_SECTION)
             return message[at + GENERATING_PROCESS];
-        at += TL_MAX(big_endian(message + at, 4), SECTION_NUMBER + 1);
+        at += TL_MAX(tl_grib_number(message + at, 4), SECTION_NUMBER + 1);
     }
     return -1;
 }
@@ -38,19 +38,19 @@ bool tl_marks_in_grib(const unsigned char *message, size_t size)
         return false;
 
     const unsigned char *section = message + SECTION_1;
-    if (big_endian(section + SUBCENTRE, 2) == TL_MARK_SUBCENTRE)
+    if (tl_grib_number(section + SUBCENTRE, 2) == TL_MARK_SUBCENTRE)
         return true;
 
     /* The first release set no subCentre. Its messages name ECMWF but, unlike ECMWF's own, neither a
      * production status nor a model. */
-    return big_endian(section + CENTRE, 2) == ECMWF && section[TABLES_VERSION] == FIRST_RELEASE_TABLES &&
+    return tl_grib_number(section + CENTRE, 2) == ECMWF && section[TABLES_VERSION] == FIRST_RELEASE_TABLES &&
            section[PRODUCTION_STATUS] == MISSING && generating_process(message, size) == MISSING;
 }
 
 bool tl_marks_in_all_grib(const unsigned char *file, size_t size)
 {
     do {
-        size_t length = tl_marks_in_grib(file, size) ? big_endian(file + TOTAL_LENGTH, 8) : 0;
+        size_t length = tl_marks_in_grib(file, size) ? tl_grib_number(file + TOTAL_LENGTH, 8) : 0;
         if (length == 0 || length > size)
             return false;
         file += length;

@@ -7,6 +7,9 @@
 /* The subCentre of a GRIB2 message: the letters "tl" as one number. */
 enum { TL_MARK_SUBCENTRE = 29804 };
 
+/* A number in a GRIB header, of up to 8 bytes. */
+size_t tl_grib_number(const unsigned char *bytes, int count);
+
 /* Whether these are the global attributes of a forecast or a nowcast, or of a file that was made from one. */
 bool tl_marks_in_attributes(const json_t *attributes);
 /* Whether the GRIB message, which starts at "GRIB", is a forecast of tlkit's. Reads only its headers. */

@@ -18,11 +18,6 @@ struct tl_zarr_files {
     tl_version version;      /* of the remote archive, or of the object that marks the group */
 };
 
-static tl_object_range whole(const char *address)
-{
-    return (tl_object_range){.address = address, .size = TL_TO_THE_END};
-}
-
 static bool is_prefix(const tl_zarr_files *files)
 {
     return files && !files->zipped;
@@ -37,7 +32,7 @@ bool tl_zarr_files_are_remote(const tl_zarr_files *files)
 static tl_version probe_metadata(tl_ctx *ctx, const char *folder, const char *name)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_version version = tl_object_probe(ctx, whole(tl_format(ctx, "%s/%s", folder, name))).version;
+    tl_version version = tl_object_probe(ctx, tl_object_whole(tl_format(ctx, "%s/%s", folder, name))).version;
     tl_scope_close(ctx, scope);
     return version.is_page ? (tl_version){.presence = TL_FORBIDDEN} : version;
 }
@@ -97,7 +92,7 @@ static void check_age(tl_ctx *ctx, const tl_zarr_files *files, const char *path,
 
 static tl_extent fetch_object(tl_ctx *ctx, const tl_zarr_files *files, const char *path)
 {
-    tl_fetched found = tl_object_fetch(ctx, whole(path));
+    tl_fetched found = tl_object_fetch(ctx, tl_object_whole(path));
     check_age(ctx, files, path, found.version);
     return (tl_extent){
         .stream = tl_ok(ctx) ? found.stream : NULL, .offset = found.offset, .size = found.size};
@@ -152,7 +147,7 @@ bool tl_zarr_files_describe(tl_ctx *ctx, const tl_zarr_files *files, const char 
     const json_t *listed = read_consolidated(ctx, files);
     const char *key = (files->is_format_3 ? folder : path) + strlen(files->path);
     bool is_absent = listed && !json_object_get(listed, key + (*key == '/'));
-    bool is_there = !is_absent && tl_object_fetch(ctx, whole(path)).stream;
+    bool is_there = !is_absent && tl_object_fetch(ctx, tl_object_whole(path)).stream;
     tl_scope_close(ctx, scope);
     return is_there;
 }
@@ -160,7 +155,7 @@ bool tl_zarr_files_describe(tl_ctx *ctx, const tl_zarr_files *files, const char 
 void tl_zarr_files_describe_ahead(tl_ctx *ctx, const tl_zarr_files *files, const char *array)
 {
     if (is_prefix(files))
-        tl_ahead_fetch(whole(metadata_of(ctx, files, array)));
+        tl_ahead_fetch(tl_object_whole(metadata_of(ctx, files, array)));
 }
 
 /* The top of the store */
@@ -240,7 +235,7 @@ tl_paths tl_zarr_files_list(tl_ctx *ctx, const tl_zarr_files *files, const char 
     for (size_t i = 0; is_prefix(files) && i < paths.count; i++) {
         tl_zarr_files_describe_ahead(ctx, files, paths.items[i]);
         if (!files->is_format_3)
-            tl_ahead_fetch(whole(tl_format(ctx, "%s/.zattrs", paths.items[i])));
+            tl_ahead_fetch(tl_object_whole(tl_format(ctx, "%s/.zattrs", paths.items[i])));
     }
     return paths;
 }
@@ -305,7 +300,7 @@ void tl_zarr_files_ahead(tl_ctx *ctx, tl_chunk_file file)
 {
     if (is_prefix(file.files)) {
         tl_prefix_expect(ctx, file.array, file.path);
-        tl_ahead_fetch(whole(file.path));
+        tl_ahead_fetch(tl_object_whole(file.path));
     } else if (tl_zarr_files_are_remote(file.files)) {
         tl_zipped_ahead(ctx, file.files->zipped, file.path);
     }

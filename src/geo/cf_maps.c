@@ -49,7 +49,7 @@ const char *tl_cf_maps_scale_name(const tl_cf_map *map)
                                              : "scale_factor_at_projection_origin";
 }
 
-static double number(const json_t *mapping, const char *name, double otherwise)
+double tl_cf_maps_number(const json_t *mapping, const char *name, double otherwise)
 {
     return tl_array_number(&(tl_array){.attributes = mapping}, name, 0, otherwise);
 }
@@ -57,8 +57,9 @@ static double number(const json_t *mapping, const char *name, double otherwise)
 /* Files mix up the two usual names. */
 double tl_cf_maps_meridian(const tl_cf_map *map, const json_t *mapping)
 {
-    double meridian = number(mapping, map->meridian, number(mapping, ORIGIN, number(mapping, CENTRAL, NAN)));
-    return meridian + number(mapping, "longitude_of_prime_meridian", 0);
+    double meridian = tl_cf_maps_number(
+        mapping, map->meridian, tl_cf_maps_number(mapping, ORIGIN, tl_cf_maps_number(mapping, CENTRAL, NAN)));
+    return meridian + tl_cf_maps_number(mapping, "longitude_of_prime_meridian", 0);
 }
 
 /* The numbers of a mapping. Those that it does not give are NaN. */
@@ -77,10 +78,11 @@ static shape shape_of(const tl_cf_map *map, const json_t *mapping)
 {
     shape s = {.proj_name = map->proj_name,
                .parameters = map->parameters,
-               .latitude = number(mapping, "latitude_of_projection_origin", NAN),
-               .parallels = {number(mapping, "standard_parallel", NAN)},
-               .scale = number(mapping, tl_cf_maps_scale_name(map),
-                               number(mapping, "scale_factor_at_projection_origin", NAN))};
+               .latitude = tl_cf_maps_number(mapping, "latitude_of_projection_origin", NAN),
+               .parallels = {tl_cf_maps_number(mapping, "standard_parallel", NAN)},
+               .scale =
+                   tl_cf_maps_number(mapping, tl_cf_maps_scale_name(map),
+                                     tl_cf_maps_number(mapping, "scale_factor_at_projection_origin", NAN))};
     s.parallels[1] =
         tl_array_number(&(tl_array){.attributes = mapping}, "standard_parallel", 1, s.parallels[0]);
 
@@ -111,13 +113,15 @@ static const char *with(tl_ctx *ctx, const char *definition, const char *name, d
 tl_figure tl_cf_maps_figure(const json_t *mapping)
 {
     const double wgs84_major = 6378137, wgs84_inverse_flattening = 298.257223563;
-    double stated = number(mapping, "semi_major_axis", number(mapping, "earth_radius", NAN));
+    double stated =
+        tl_cf_maps_number(mapping, "semi_major_axis", tl_cf_maps_number(mapping, "earth_radius", NAN));
     double inverse_flattening =
-        number(mapping, "inverse_flattening", isnan(stated) ? wgs84_inverse_flattening : 0);
+        tl_cf_maps_number(mapping, "inverse_flattening", isnan(stated) ? wgs84_inverse_flattening : 0);
     double flattening = inverse_flattening > 0 ? 1 / inverse_flattening : 0;
 
     double major = isnan(stated) ? wgs84_major : stated;
-    return (tl_figure){.major = major, .minor = number(mapping, "semi_minor_axis", major * (1 - flattening))};
+    return (tl_figure){.major = major,
+                       .minor = tl_cf_maps_number(mapping, "semi_minor_axis", major * (1 - flattening))};
 }
 
 static const char *with_figure(tl_ctx *ctx, const char *definition, const json_t *mapping)
@@ -143,7 +147,7 @@ static const char *with_sweep(tl_ctx *ctx, const char *definition, const json_t 
 const char *tl_cf_maps_definition(tl_ctx *ctx, const tl_cf_map *map, const json_t *mapping)
 {
     shape s = shape_of(map, mapping);
-    double azimuth = number(mapping, "azimuth_of_central_line", NAN);
+    double azimuth = tl_cf_maps_number(mapping, "azimuth_of_central_line", NAN);
 
     /* PROJ has a name of its own for a central line that runs due east, as in Switzerland and Hungary. */
     bool is_swiss = (s.parameters & TL_MAP_AZIMUTH) && azimuth == 90;
@@ -160,7 +164,7 @@ const char *tl_cf_maps_definition(tl_ctx *ctx, const tl_cf_map *map, const json_
     else if (s.parameters & TL_MAP_SCALE)
         text = with(ctx, text, "k_0", isnan(s.scale) ? 1 : s.scale);
     if (s.parameters & TL_MAP_HEIGHT)
-        text = with(ctx, text, "h", number(mapping, "perspective_point_height", NAN));
+        text = with(ctx, text, "h", tl_cf_maps_number(mapping, "perspective_point_height", NAN));
     if (s.parameters & TL_MAP_SWEEP)
         text = with_sweep(ctx, text, mapping);
     return with_figure(ctx, text, mapping);

@@ -54,3 +54,6 @@ tl_figure tl_cf_maps_figure(const json_t *mapping);
 /* These make mappings. The second returns NULL unless both angles are finite. */
 json_t *tl_cf_maps_geographic(tl_ctx *ctx);
 json_t *tl_cf_maps_rotated(tl_ctx *ctx, double south_pole_latitude, double south_pole_longitude);
+
+/* A numeric attribute of a grid mapping; of a list, its first entry. */
+double tl_cf_maps_number(const json_t *mapping, const char *name, double otherwise);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "formats/store.h"
+#include "geo/cf_maps.h"
 #include "geo/sphere.h"
 
 #include <proj.h>
@@ -62,22 +63,17 @@ static tl_projection *define(tl_ctx *ctx, tl_projection projection, const char *
     return is_map ? tl_duplicate(ctx, &projection, 1, sizeof projection) : NULL;
 }
 
-static double number(const json_t *mapping, const char *name, double otherwise)
-{
-    return tl_array_number(&(tl_array){.attributes = mapping}, name, 0, otherwise);
-}
-
 static tl_projection *rotated_pole(tl_ctx *ctx, const json_t *mapping)
 {
-    double latitude = number(mapping, "grid_north_pole_latitude", NAN);
+    double latitude = tl_cf_maps_number(mapping, "grid_north_pole_latitude", NAN);
     if (!isfinite(latitude))
         return NULL;
 
     /* The middle of a rotated grid lies opposite its pole. */
-    tl_projection projection = {.angular = true,
-                                .meridian =
-                                    remainder(number(mapping, "grid_north_pole_longitude", NAN) + 180, 360),
-                                .false_origin.x = number(mapping, "north_pole_grid_longitude", 0)};
+    tl_projection projection = {
+        .angular = true,
+        .meridian = remainder(tl_cf_maps_number(mapping, "grid_north_pole_longitude", NAN) + 180, 360),
+        .false_origin.x = tl_cf_maps_number(mapping, "north_pole_grid_longitude", 0)};
 
     /* On a sphere of this radius, the metres of a plate carrée are degrees. */
     return define(ctx, projection,
@@ -106,9 +102,9 @@ tl_projection *tl_projection_from_cf(tl_ctx *ctx, const json_t *mapping)
     if (!map)
         return define(ctx, (tl_projection){0}, unnamed_definition(ctx, mapping));
 
-    tl_projection projection = {
-        .meridian = tl_cf_maps_meridian(map, mapping),
-        .false_origin = {number(mapping, "false_easting", 0), number(mapping, "false_northing", 0)}};
+    tl_projection projection = {.meridian = tl_cf_maps_meridian(map, mapping),
+                                .false_origin = {tl_cf_maps_number(mapping, "false_easting", 0),
+                                                 tl_cf_maps_number(mapping, "false_northing", 0)}};
     const char *definition = tl_cf_maps_definition(ctx, map, mapping);
     return define(ctx, projection, definition ? tl_format(ctx, "%s +over", definition) : NULL);
 }

@@ -82,9 +82,10 @@ static bool ends_are_in_range(const tl_edges *edges, size_t e, size_t n_sources,
 
 static void check_edges(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size_t n_targets)
 {
-    if (!tl_require(ctx, edges->count > 0 && edges->count <= TL_MAX_EDGES,
-                    "a graph has %zu edges in one set, outside the limits of 1 and %d", edges->count,
-                    TL_MAX_EDGES))
+    tl_check(ctx, edges->count > 0,
+             "a graph has no edges in one set; for a new graph, raise the mesh_level of its domain");
+    if (!tl_require(ctx, edges->count <= TL_MAX_EDGES,
+                    "a graph has %zu edges in one set, over the limit of %d", edges->count, TL_MAX_EDGES))
         return;
 
     tl_scope scope = tl_scope_open(ctx);

@@ -6,7 +6,7 @@
 #include "optim/allreduce.h"
 #include "plan/duration.h"
 #include "plan/memory.h"
-#include "recipe/overrides.h"
+#include "plan/stages.h"
 
 static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *estimate)
 {
@@ -87,11 +87,6 @@ static json_t *plan_job(tl_ctx *ctx, tl_job *job)
     return tl_json_own(ctx, report);
 }
 
-static json_int_t leanest_bytes(const json_t *report)
-{
-    return json_integer_value(tl_json_at(report, "leanest.peak_bytes"));
-}
-
 /* One run that is being planned. */
 typedef struct {
     const tl_checkpoint *base;
@@ -120,10 +115,10 @@ static bool add_remedy(tl_ctx *ctx, const planned_run *run, json_t *changes, tl_
     }
 
     json_t *fits = tl_json_at(other, "fits");
-    json_int_t saving = leanest_bytes(run->report) - leanest_bytes(other);
+    json_int_t saving = tl_plan_leanest_bytes(run->report) - tl_plan_leanest_bytes(other);
     json_array_append_new(tl_json_at(run->report, "remedies"),
                           json_pack("{sO sO sI sI sO}", "settings", changes, "ranks",
-                                    tl_json_at(other, "ranks"), "leanest_bytes", leanest_bytes(other),
+                                    tl_json_at(other, "ranks"), "leanest_bytes", tl_plan_leanest_bytes(other),
                                     "saving_bytes", saving, "fits", fits));
     return !json_is_true(fits);
 }
@@ -252,15 +247,24 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
     return whole;
 }
 
-/* `*before` is as for `inherit`, and becomes this run's own settings, for the next stage. */
-static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **before, const json_t *settings,
-                        int ranks)
+/* What the stages of a job start from. */
+typedef struct {
+    const tl_checkpoint *base;
+    const json_t *before; /* as for `inherit`; it becomes each run's own settings, for the next stage */
+    int ranks;
+} job_start;
+
+static json_t *plan_run(tl_ctx *ctx, const json_t *settings, void *payload)
 {
-    planned_run run = {
-        .base = base, .before = *before, .settings = inherit(ctx, base, *before, settings), .ranks = ranks};
+    job_start *start = payload;
+    const tl_checkpoint *base = start->base;
+    planned_run run = {.base = base,
+                       .before = start->before,
+                       .settings = inherit(ctx, base, start->before, settings),
+                       .ranks = start->ranks};
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
     const tl_recipe *recipe = tl_recipe_new(ctx, run.settings, stored, TL_OF_MODEL);
-    if (ranks == 0 && recipe)
+    if (run.ranks == 0 && recipe)
         run.ranks = TL_MAX(recipe->parallel.shards, 1) * TL_MAX(recipe->parallel.member_groups, 1);
 
     plan_on_own_graph(ctx, &run);
@@ -270,7 +274,7 @@ static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **b
         try_coarser_graphs(ctx, &run, "mesh_level", -1);
     }
 
-    *before = tl_json_own(ctx, json_incref(tl_json_at(run.report, "recipe")));
+    start->before = tl_json_own(ctx, json_incref(tl_json_at(run.report, "recipe")));
     json_object_del(run.report, "recipe");
     return tl_ok(ctx) ? run.report : NULL;
 }
@@ -278,28 +282,9 @@ static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **b
 json_t *tl_plan_report(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described,
                        const json_t *settings, int ranks)
 {
-    const json_t *names = tl_overrides_stage_names(ctx, settings), *before = described;
-    if (!tl_ok(ctx))
-        return NULL;
-    if (json_array_size(names) == 0)
-        return plan_run(ctx, base, &before, settings, ranks);
-
-    json_t *stages = tl_json_own(ctx, json_object()), *largest = NULL;
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *stage = json_string_value(json_array_get(names, i));
-        tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
-        json_t *report = plan_run(ctx, base, &before, tl_overrides_of_stage(ctx, settings, stage), ranks);
-        tl_scope_merge(ctx, scope);
-        if (!report)
-            return NULL;
-        json_object_set_nocheck(stages, stage, report);
-        if (leanest_bytes(report) > leanest_bytes(largest))
-            largest = report;
-    }
-
-    json_t *whole = tl_json_own(ctx, json_copy(largest));
-    json_object_set(whole, "stages", stages);
-    if (tl_json_at(whole, "estimate"))
+    job_start start = {.base = base, .before = described, .ranks = ranks};
+    json_t *whole = tl_plan_stages(ctx, settings, plan_run, &start), *stages = tl_json_at(whole, "stages");
+    if (stages && tl_json_at(whole, "estimate"))
         json_object_set_new(whole, "estimate", tl_duration_of_stages(tl_json_at(whole, "estimate"), stages));
     return whole;
 }

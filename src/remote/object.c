@@ -49,11 +49,6 @@ static const char *key_of(tl_ctx *ctx, tl_object_range range, const tl_version *
                      range.size, range.address);
 }
 
-static tl_object_range whole_of(const char *address)
-{
-    return (tl_object_range){.address = address, .size = TL_TO_THE_END};
-}
-
 /* `entry` holds the object from `first` on. */
 static tl_fetched within(tl_cached entry, size_t first, tl_object_range range, tl_version version)
 {
@@ -74,7 +69,8 @@ static tl_fetched look_in_cache(tl_ctx *ctx, tl_object_range range, tl_version v
     tl_cached entry = tl_cache_find(ctx, key_of(ctx, part, &version));
     if (entry.stream || part.size == (size_t)version.size)
         return within(entry, part.offset, range, version);
-    return within(tl_cache_find(ctx, key_of(ctx, whole_of(range.address), &version)), 0, range, version);
+    return within(tl_cache_find(ctx, key_of(ctx, tl_object_whole(range.address), &version)), 0, range,
+                  version);
 }
 
 /* Downloads */
@@ -307,7 +303,7 @@ tl_version tl_object_version(tl_ctx *ctx, const char *address)
 tl_version tl_object_confirm(tl_ctx *ctx, const char *address)
 {
     tl_scope scope = tl_scope_open(ctx);
-    download d = {.ctx = ctx, .range = whole_of(address)};
+    download d = {.ctx = ctx, .range = tl_object_whole(address)};
     run_download(&d, false);
     tl_scope_close(ctx, scope);
     return d.version;
@@ -344,7 +340,7 @@ const char *tl_object_local(tl_ctx *ctx, const char *path)
     if (!tl_path_is_address(path))
         return path;
     const char *address = tl_address_admit(ctx, path);
-    tl_fetched found = fetch_present(ctx, whole_of(address));
+    tl_fetched found = fetch_present(ctx, tl_object_whole(address));
     return tl_ok(ctx) ? found.path : address;
 }
 

@@ -10,6 +10,12 @@ typedef struct {
 } tl_object_range;
 
 #define TL_TO_THE_END ((size_t)1 << 62)
+
+static inline tl_object_range tl_object_whole(const char *address)
+{
+    return (tl_object_range){.address = address, .size = TL_TO_THE_END};
+}
+
 /* Asking whether an object is there fetches so many of its first bytes. */
 enum { TL_OBJECT_HEAD = 4096 };
 

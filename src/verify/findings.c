@@ -1,5 +1,6 @@
 #include "verify/findings.h"
 
+#include "base/lists.h"
 #include "verify/figures.h"
 #include "verify/verdicts.h"
 
@@ -92,7 +93,7 @@ static const char *mean_sentence(tl_ctx *ctx, const tally *t)
 static const char *variables_sentence(tl_ctx *ctx, const tally *t, tl_verdict verdict)
 {
     const tl_accumulator *accumulator = t->accumulator;
-    const char *named[MOST_NAMED];
+    const char *named[MOST_NAMED + 1];
     int count = 0;
     const int *order = tl_figures_familiar_first(ctx, accumulator->quantities);
     tl_verdict_row row = {.leads = tl_figures_lead_times(ctx, accumulator),
@@ -109,11 +110,9 @@ static const char *variables_sentence(tl_ctx *ctx, const tally *t, tl_verdict ve
     if (count == 0)
         return "";
 
-    const char *list = named[0];
-    for (int i = 1; i < TL_MIN(count, MOST_NAMED); i++)
-        list = tl_format(ctx, "%s%s%s", list, i == count - 1 ? " and " : ", ", named[i]);
     if (count > MOST_NAMED)
-        list = tl_format(ctx, "%s and %d more", list, count - MOST_NAMED);
+        named[MOST_NAMED] = tl_format(ctx, "%d more", count - MOST_NAMED);
+    const char *list = tl_join_with_and(ctx, named, (size_t)TL_MIN(count, MOST_NAMED + 1));
     return tl_format(ctx, " It is %s in %s.", tl_verdict_names[verdict], list);
 }
 

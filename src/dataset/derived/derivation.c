@@ -1,5 +1,6 @@
 #include "dataset/derived/derivation.h"
 
+#include "base/lists.h"
 #include "catalog/fractions.h"
 #include "producers/tables.h"
 
@@ -17,17 +18,6 @@ static bool covers_a_period(const tl_field *field)
     return field->period_unknown || tl_meaning_has_period(field->name, field->meaning);
 }
 
-/* Joins names as in "a, b and c". */
-static const char *listed(tl_ctx *ctx, const char *const *names, size_t count)
-{
-    const char *text = "";
-    for (size_t i = 0; i < count; i++) {
-        const char *separator = i + 1 == count ? " and " : ", ";
-        text = tl_format(ctx, "%s%s%s", text, i == 0 ? "" : separator, names[i]);
-    }
-    return text;
-}
-
 static const char *sources_text(tl_ctx *ctx, const tl_dataset *dataset, const tl_derivation *derivation)
 {
     const char *names[TL_MAX_SOURCES];
@@ -35,7 +25,7 @@ static const char *sources_text(tl_ctx *ctx, const tl_dataset *dataset, const tl
     for (size_t s = 0; s < derivation->n_sources; s++)
         if (derivation->sources[s].field >= 0)
             names[count++] = dataset->fields[derivation->sources[s].field].name;
-    return listed(ctx, names, count);
+    return tl_join_with_and(ctx, names, count);
 }
 
 /* Units */
@@ -303,7 +293,8 @@ const char *tl_derivation_needs(tl_ctx *ctx, const char *name)
         for (size_t i = 0; !parts && i < formulas.items[way].n_inputs; i++)
             if (!tl_after(formulas.items[way].inputs[i].name, "pres_"))
                 names[count++] = formulas.items[way].inputs[i].name;
-        text = tl_format(ctx, "%s%s%s", text ? text : "", text ? ", or " : "", listed(ctx, names, count));
+        text = tl_format(ctx, "%s%s%s", text ? text : "", text ? ", or " : "",
+                         tl_join_with_and(ctx, names, count));
     }
     return text;
 }

@@ -4,7 +4,7 @@
 #include "nowcast/checkpoint.h"
 #include "nowcast/settings.h"
 #include "nowcast/training/task.h"
-#include "recipe/overrides.h"
+#include "plan/stages.h"
 
 /* One run that is being planned. */
 typedef struct {
@@ -78,11 +78,6 @@ static json_t *report_of(tl_ctx *ctx, const planned_run *p)
     return report;
 }
 
-static json_int_t leanest_bytes(const json_t *report)
-{
-    return json_integer_value(tl_json_at(report, "leanest.peak_bytes"));
-}
-
 /* Adds the changed settings, which it takes over, to the report's remedies, unless the job is refused with
  * them. Returns whether a larger change is worth trying. */
 static bool add_remedy(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, json_t *changes,
@@ -99,8 +94,8 @@ static bool add_remedy(tl_ctx *ctx, const tl_checkpoint *base, const json_t *set
     if (planned)
         json_array_append_new(tl_json_at(report, "remedies"),
                               json_pack("{sO si sI sI sb}", "settings", changes, "ranks", ranks,
-                                        "leanest_bytes", bytes, "saving_bytes", leanest_bytes(report) - bytes,
-                                        "fits", p.memory.fits));
+                                        "leanest_bytes", bytes, "saving_bytes",
+                                        tl_plan_leanest_bytes(report) - bytes, "fits", p.memory.fits));
     tl_ctx_close(&trial);
     return planned && !p.memory.fits;
 }
@@ -116,57 +111,42 @@ static json_t *description_after(tl_ctx *ctx, const planned_run *p)
     return description;
 }
 
-/* `*base` becomes what the run would leave. Nothing else of the job is held afterwards, since its memory
- * would count as the next one's. */
-static json_t *report_on_run(tl_ctx *ctx, const tl_checkpoint **base, const json_t *settings, int ranks)
+/* What the stages of a job start from. */
+typedef struct {
+    const tl_checkpoint *base; /* it becomes what each run would leave */
+    int ranks;
+} job_start;
+
+/* Nothing else of the job is held afterwards, since its memory would count as the next one's. */
+static json_t *report_on_run(tl_ctx *ctx, const json_t *settings, void *payload)
 {
+    job_start *start = payload;
     tl_scope scope = tl_scope_open(ctx);
-    planned_run p = plan_run(ctx, *base, settings, ranks);
+    planned_run p = plan_run(ctx, start->base, settings, start->ranks);
     if (!tl_ok(ctx)) {
         tl_scope_close(ctx, scope);
         return NULL;
     }
     json_t *report = json_incref(report_of(ctx, &p)), *description = description_after(ctx, &p);
     int crop = tl_nowcast_settings(p.job->recipe)->nowcast.crop;
-    bool may_shard = ranks > 1 && !p.job->recipe->parallel.shard_optimiser;
+    bool may_shard = start->ranks > 1 && !p.job->recipe->parallel.shard_optimiser;
     tl_scope_close(ctx, scope);
 
     if (may_shard)
-        add_remedy(ctx, *base, settings, json_pack("{sb}", "parallel.shard_optimiser", true), report);
+        add_remedy(ctx, start->base, settings, json_pack("{sb}", "parallel.shard_optimiser", true), report);
     for (bool goes_on = !p.memory.fits; goes_on;) {
         crop /= 2;
-        goes_on = add_remedy(ctx, *base, settings, json_pack("{si}", "nowcast.crop", crop), report);
+        goes_on = add_remedy(ctx, start->base, settings, json_pack("{si}", "nowcast.crop", crop), report);
     }
 
     tl_checkpoint *left = TL_NEW(ctx, tl_checkpoint, 1);
     *left = (tl_checkpoint){.path = "the stage before", .description = tl_json_own(ctx, description)};
-    *base = left;
+    start->base = left;
     return tl_json_own(ctx, report);
 }
 
 json_t *tl_nowcast_plan(tl_ctx *ctx, const char *path, const json_t *settings, int ranks)
 {
-    const json_t *names = tl_overrides_stage_names(ctx, settings);
-    const tl_checkpoint *base = path ? tl_nowcast_checkpoint_open(ctx, path, settings) : NULL;
-    if (!tl_ok(ctx))
-        return NULL;
-    if (json_array_size(names) == 0)
-        return report_on_run(ctx, &base, settings, ranks);
-
-    json_t *stages = tl_json_own(ctx, json_object()), *largest = NULL;
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *stage = json_string_value(json_array_get(names, i));
-        tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
-        json_t *report = report_on_run(ctx, &base, tl_overrides_of_stage(ctx, settings, stage), ranks);
-        tl_scope_merge(ctx, scope);
-        if (!report)
-            return NULL;
-        json_object_set_nocheck(stages, stage, report);
-        if (leanest_bytes(report) > leanest_bytes(largest))
-            largest = report;
-    }
-
-    json_t *whole = tl_json_own(ctx, json_copy(largest));
-    json_object_set(whole, "stages", stages);
-    return whole;
+    job_start start = {.base = path ? tl_nowcast_checkpoint_open(ctx, path, settings) : NULL, .ranks = ranks};
+    return tl_plan_stages(ctx, settings, report_on_run, &start);
 }

@@ -3,7 +3,7 @@
 #include "forecast/outputs.h"
 #include "parallel/comm.h"
 #include "train/validation/base_scores.h"
-#include "verify/differences.h"
+#include "verify/verdicts.h"
 
 /* The sums of one output at one lead in one area, in physical units. An error is squared, or else the CRPS.
  */
@@ -64,15 +64,6 @@ static double half_interval(const compared_domain *c, const double *sums)
     return tl_bootstrap_half_interval(c->bootstrap, model, base);
 }
 
-/* The model and the base are scored by different code, so equal weights differ by rounding. */
-static const char *verdict_on(tl_difference difference, double base)
-{
-    const double rounding = 1e-4;
-    if (!tl_difference_is_significant(difference) || fabs(difference.value) < rounding * base)
-        return "undecided";
-    return difference.value < 0 ? "better" : "worse";
-}
-
 static void add_row(const compared_domain *c, cell at, json_t *rows)
 {
     double sums[TL_MOST_BLOCKS * SUMS] = {0}, all[SUMS] = {0};
@@ -100,7 +91,7 @@ static void add_row(const compared_domain *c, cell at, json_t *rows)
                         "base", tl_json_real(base), "persistence", tl_json_real(persistence), "low",
                         tl_json_real(difference.value - difference.half_interval), "high",
                         tl_json_real(difference.value + difference.half_interval), "verdict",
-                        isnan(base) ? NULL : verdict_on(difference, base)));
+                        tl_verdict_names[tl_verdict_of(TL_METRIC_RMSE, difference, base)]));
 }
 
 static void add_note(json_t *comparison, const char *text)

@@ -1,6 +1,7 @@
 /* A comparison for people. Declared in comparison.h. Its rows go by area, then by variable, then by lead. */
 #include "base/text.h"
 #include "train/validation/comparison.h"
+#include "verify/verdicts.h"
 
 enum { LINE_WIDTH = 110, INDENT = 12 };
 
@@ -74,29 +75,33 @@ static void print_table(tl_ctx *ctx, FILE *out, const json_t *comparison)
     }
 }
 
-/* The variable with the leads that have this verdict, as in "msl (+6 h, +18 to +24 h)". It is only the name
- * if all have it, and NULL if none has. */
-static const char *leads_with(tl_ctx *ctx, stretch variable, const char *verdict)
+static tl_verdict verdict_of(const json_t *rows, size_t row)
 {
-    const char *name = text_of(variable.rows, variable.first, "variable"), *leads = NULL;
-    for (size_t row = variable.first; row < variable.end; row++) {
-        size_t first = row;
-        while (row < variable.end && tl_equal(text_of(variable.rows, row, "verdict"), verdict))
-            row++;
-        if (row - first == variable.end - variable.first)
-            return name;
-        if (row == first)
-            continue;
-
-        const char *from =
-            row - first > 1 ? tl_format(ctx, "%+g to ", number_of(variable.rows, first, "lead_hours")) : "";
-        leads = tl_format(ctx, "%s%s%s%+g h", leads ? leads : "", leads ? ", " : "", from,
-                          number_of(variable.rows, row - 1, "lead_hours"));
-    }
-    return leads ? tl_format(ctx, "%s (%s)", name, leads) : NULL;
+    tl_verdict verdict = TL_BETTER;
+    while (verdict < TL_NO_VERDICT && !tl_equal(text_of(rows, row, "verdict"), tl_verdict_names[verdict]))
+        verdict++;
+    return verdict;
 }
 
-static void print_verdict(tl_ctx *ctx, FILE *out, stretch area, const char *verdict)
+static const char *leads_with(tl_ctx *ctx, stretch variable, tl_verdict wanted)
+{
+    size_t count = variable.end - variable.first;
+    tl_verdict *verdicts = TL_NEW(ctx, tl_verdict, count);
+    double *leads = TL_NEW(ctx, double, count);
+    for (size_t i = 0; i < count; i++) {
+        verdicts[i] = verdict_of(variable.rows, variable.first + i);
+        leads[i] = number_of(variable.rows, variable.first + i, "lead_hours");
+    }
+
+    const tl_verdict_row row = {.name = text_of(variable.rows, variable.first, "variable"),
+                                .verdicts = verdicts,
+                                .leads = leads,
+                                .count = count,
+                                .unit = "h"};
+    return tl_verdicts_leads_with(ctx, &row, wanted);
+}
+
+static void print_verdict(tl_ctx *ctx, FILE *out, stretch area, tl_verdict verdict)
 {
     const json_t *rows = area.rows;
     int column = 0;
@@ -106,9 +111,9 @@ static void print_verdict(tl_ctx *ctx, FILE *out, stretch area, const char *verd
         if (!item)
             continue;
         if (column == 0)
-            column =
-                fprintf(out, "%-*s%s%s:", INDENT, *verdict ? verdict : "no base",
-                        is_outside(rows, area.first) ? "outside " : "", text_of(rows, area.first, "domain"));
+            column = fprintf(
+                out, "%-*s%s%s:", INDENT, verdict == TL_NO_VERDICT ? "no base" : tl_verdict_names[verdict],
+                is_outside(rows, area.first) ? "outside " : "", text_of(rows, area.first, "domain"));
         else if (column + (int)strlen(item) > LINE_WIDTH)
             column = fprintf(out, ",\n%*s", INDENT + 1, "") - 2;
         else
@@ -121,16 +126,16 @@ static void print_verdict(tl_ctx *ctx, FILE *out, stretch area, const char *verd
 
 void tl_comparison_print(FILE *out, const json_t *comparison)
 {
-    static const char *const verdicts[] = {"better", "worse", "undecided", ""};
+
     const json_t *rows = tl_json_at(comparison, "scores"), *notes = tl_json_at(comparison, "notes");
     tl_ctx ctx = {0};
     if (json_array_size(rows) > 0) {
         print_table(&ctx, out, comparison);
         fputs("Against the base, by 95% intervals:\n", out);
     }
-    for (size_t v = 0; v < TL_COUNT(verdicts); v++)
+    for (tl_verdict verdict = TL_BETTER; verdict <= TL_NO_VERDICT; verdict++)
         for (stretch s = stretch_from(rows, 0, false); s.first < s.end; s = stretch_from(rows, s.end, false))
-            print_verdict(&ctx, out, s, verdicts[v]);
+            print_verdict(&ctx, out, s, verdict);
     for (size_t i = 0; i < json_array_size(notes); i++)
         fprintf(out, "%-*s%s\n", INDENT, "note", tl_json_spelling(&ctx, json_array_get(notes, i)));
     tl_ctx_close(&ctx);
