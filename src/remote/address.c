@@ -129,6 +129,16 @@ static const char *admit_s3(tl_ctx *ctx, const char *rest)
     return "";
 }
 
+/* An address of another kind is never asked for, but messages name it. One that mark_of has marked is bare
+ * already, and may have an @ in its path. */
+static const char *admit_other(tl_ctx *ctx, const char *scheme, const char *rest)
+{
+    bool is_marked = tl_after(scheme, "http+") || tl_after(scheme, "https+");
+    const char *at = memrchr(rest, '@', is_marked ? strcspn(rest, "/") : strlen(rest));
+    const char *host = at ? at + 1 : rest;
+    return tl_format(ctx, "%s://%.*s", scheme, (int)strcspn(host, "?#"), host);
+}
+
 const char *tl_address_admit(tl_ctx *ctx, const char *text)
 {
     if (!tl_path_is_address(text))
@@ -142,7 +152,7 @@ const char *tl_address_admit(tl_ctx *ctx, const char *text)
     const char *rest = tl_trim(ctx, strstr(text, "://") + strlen("://"));
     if (tl_among(scheme, "http https"))
         return admit_web(ctx, scheme, rest);
-    return tl_equal(scheme, "s3") ? admit_s3(ctx, rest) : tl_scrub(tl_format(ctx, "%s", text));
+    return tl_equal(scheme, "s3") ? admit_s3(ctx, rest) : admit_other(ctx, scheme, rest);
 }
 
 /* Returns a copy, or NULL. */

@@ -8,6 +8,7 @@
 #include "formats/pickle.h"
 #include "geo/harmonics.h"
 #include "optim/schedule.h"
+#include "remote/address.h"
 #include "track/http.h"
 #include "track/journal.h"
 
@@ -153,6 +154,9 @@ static void secrets_are_taken_out_of_addresses(void **state)
     (void)state;
     assert_string_equal(tl_scrub(tl_format(ctx, "see 'https://me:p@ss/w@host/a?token=1' now")),
                         "see 'https://host/a' now");
+    assert_string_equal(tl_address_admit(ctx, "gs://me:p w@bucket/a b.nc?token=1"), "gs://bucket/a b.nc");
+    const char *marked = tl_address_admit(ctx, "https://host/v@2/get?file=a");
+    assert_string_equal(tl_address_admit(ctx, marked), marked);
     tl_address where = tl_address_parse(ctx, " HTTPS://me:p%40ss@host:5000/mlflow/?token=1#top\n");
     assert_string_equal(where.address, "https://host:5000/mlflow");
     assert_string_equal(where.password, "p@ss");
