@@ -42,12 +42,15 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
                                      .held = tl_calloc(n_slots, sizeof *m->buffer.held)};
     tl_zarr_read(ctx, array->zarr, slab, &m->buffer, values);
 
-    const char *lost =
-        array->absence == TL_ABSENT_IS_LOST ? tl_zarr_find_absent(ctx, array->zarr, slab) : NULL;
-    if (lost)
-        tl_zarr_refuse_absent(ctx, lost);
-    if (array->absence == TL_ABSENT_IN_LINE)
+    /* Only a whole coordinate shows whether its fill values lie in line with the others. */
+    bool is_whole = memcmp(slab->count, array->shape, (size_t)array->rank * sizeof *slab->count) == 0;
+    if (array->absence == TL_ABSENT_IN_LINE && is_whole) {
         tl_zarr_check_coordinate(ctx, array->zarr, values);
+    } else if (array->absence != TL_ABSENT_IS_FILL) {
+        const char *lost = tl_zarr_find_absent(ctx, array->zarr, slab);
+        if (lost)
+            tl_zarr_refuse_absent(ctx, lost);
+    }
 }
 
 /* Gives the array the attributes that it would have in a netCDF file. In format 2 the fill value marks what

@@ -34,6 +34,19 @@ def test_a_dataset_that_has_lost_a_chunk_is_refused(name):
         assert f"lost.zarr/{name}/0 is missing" in refusal("lost.zarr")
 
 
+def test_places_that_repeat_for_each_time_and_have_lost_a_chunk_are_refused():
+    data = fields("msl").rename(latitude="y", longitude="x")
+    places = {
+        name: (data.msl.dims, data[axis].broadcast_like(data.msl).values, {"units": units})
+        for name, axis, units in [("lat", "y", "degrees_north"), ("lon", "x", "degrees_east")]
+    }
+    data = data.drop_vars(["y", "x"]).assign_coords(places)
+    data.to_zarr("in.zarr", consolidated=False, encoding={"lat": {"chunks": (1, *data.msl.shape[1:])}})
+    assert tl.run("inspect", "in.zarr", build=tl.PLAIN)["points"] == data.msl[0].size
+    Path("in.zarr/lat/0.0.0").unlink()
+    assert "lat/0.0.0 is missing" in refusal("in.zarr", tl.SANITIZED)
+
+
 def test_a_dataset_may_leave_out_the_equator_and_the_minimum_of_rain():
     data = fields("msl", "tp").assign_coords(latitude=[1.0, 0, -1, -2])
     data.tp[0, 0, 0] = 0
