@@ -12,9 +12,11 @@ ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
 FOLDER, ARCHIVE = BUILD / "tlkit-bundle", BUILD / "tlkit-bundle.tar.xz"
 
-MOST_BYTES = 42 * 2**20
+MOST_BYTES = 41 * 2**20
 NEWEST_GLIBC = (2, 28)
-COPIED = ["shim", "src", "recipes", "datasets", "producers", "checkpoints", "docs"]
+# What a node may have to compile.
+SOURCES = ["shim", "src/base", "src/kernels", "src/parallel"]
+COPIED = [*SOURCES, "recipes", "datasets", "producers", "checkpoints", "docs"]
 # What the suites read of tests/data.
 FIXTURES = ["aifs", "ens", "ensembles", "gated", "gnn", "mixed", "odd", "prediff", "silu"]
 SUITES = ["kernels", "parity", "prediff"]
